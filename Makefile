@@ -1,4 +1,4 @@
-# Each target installs what it needs. Only Rust has to be there first.
+# Each target installs what it needs. Only Rust has to be there first, and Java and Maven for `bench`.
 
 CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 INSTALL := .ci/install-package
@@ -24,7 +24,7 @@ test-all: conda-tools chromium
 
 # All of it, or: make bench ARGS="steady flat-out --repeat 5" PERFTEST_VERSION=2.25.0
 bench: rabbitmq
-	@command -v mvn >/dev/null || $(INSTALL) maven
+	@command -v mvn >/dev/null || { echo "error: this needs Java 25 and Maven 3.10" >&2; exit 1; }
 	cargo bench --locked --bench perftest -- $(ARGS)
 
 lint:

@@ -61,13 +61,13 @@ impl PerfTest {
     pub fn fetch(version: &str) -> Result<Self> {
         let jars = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("perftest-{version}"));
         let mut maven = Command::new("mvn");
-        maven.args(["--batch-mode", "--quiet", "dependency:copy-dependencies"]);
+        maven.args(["--batch-mode", "--quiet", "validate", "dependency:copy-dependencies"]);
         maven.args(["--file", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/perftest/pom.xml")]);
         maven.args([format!("-Dperftest.version={version}"), format!("-DoutputDirectory={}", jars.display())]);
         output_of(&mut maven).map_err(|error| {
             error
                 .during(format!("cannot fetch PerfTest {version}"))
-                .help("name a release that your Maven serves: make bench PERFTEST_VERSION=X.Y.Z")
+                .help("use Java 25 and Maven 3.10, and name a release that Maven serves: make bench PERFTEST_VERSION=X.Y.Z")
         })?;
         let mut perftest = Self { classpath: jars.join("*"), versions: String::new() };
         let own = output_of(perftest.java(None).arg("--version"))?;

@@ -114,7 +114,7 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
 fn delimiter(text: &str) -> u8 {
     let lines: Vec<_> = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).take(5 * TOP_ROWS).collect();
     let is_common = |mark: &u8| 2 * lines.iter().filter(|line| line.as_bytes().contains(mark)).count() >= lines.len();
-    [b'\t', b';', b'|'].into_iter().find(is_common).unwrap_or(b',')
+    b"\t;|".iter().copied().find(is_common).unwrap_or(b',')
 }
 
 fn simplify(heading: &str) -> String {
