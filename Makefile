@@ -5,7 +5,7 @@ INSTALL := .ci/install-package
 CONDA_TOOLS := docker-compose etcd kubernetes-client kubernetes-server
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuecost/tools
 
-.PHONY: run test test-all bench lint rabbitmq chromium conda-tools
+.PHONY: run test test-all bench steady lint rabbitmq chromium conda-tools
 
 # The default comparison, or: make run ARGS="ci-smoke --repeat 3"
 run: rabbitmq
@@ -27,11 +27,16 @@ bench: rabbitmq
 	@command -v mvn >/dev/null || { echo "error: this needs Java 25 and Maven 3.10" >&2; exit 1; }
 	cargo bench --locked --bench perftest -- $(ARGS)
 
+# The steady-memory estimate against runs of up to 130 minutes. All designs, or: make steady ARGS="shards-32"
+steady: rabbitmq
+	cargo build --release --locked
+	benches/steady.sh target/release/queuecost results/steady $(ARGS)
+
 lint:
 	@command -v shellcheck >/dev/null || $(INSTALL) shellcheck
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run $(INSTALL)
+	shellcheck .ci/run $(INSTALL) benches/steady.sh
 
 # With a conda client, queuecost installs RabbitMQ itself.
 rabbitmq:

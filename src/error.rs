@@ -8,7 +8,7 @@ pub enum Exit {
     Done,
     /// The gate could not decide, under `--strict`.
     Inconclusive,
-    /// A threshold, budget or the gate failed, or promised messages were lost.
+    /// What was measured falls short.
     Failed,
     BadInput,
     /// Could not run, or the run is not valid.

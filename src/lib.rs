@@ -8,10 +8,12 @@ pub mod inspect;
 pub mod load;
 mod numerals;
 pub mod probe;
+pub mod rabbitmq;
 pub mod report;
 pub mod results;
 pub mod run;
 pub mod scenario;
+mod secrets;
 pub mod topology;
 pub mod wire;
 

@@ -65,9 +65,9 @@ impl PerfTest {
         maven.args(["--file", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/perftest/pom.xml")]);
         maven.args([format!("-Dperftest.version={version}"), format!("-DoutputDirectory={}", jars.display())]);
         output_of(&mut maven).map_err(|error| {
-            error
-                .during(format!("cannot fetch PerfTest {version}"))
-                .help("use Java 25 and Maven 3.10, and name a release that Maven serves: make bench PERFTEST_VERSION=X.Y.Z")
+            error.during(format!("cannot fetch PerfTest {version}")).help(
+                "use Java 25 and Maven 3.10, and name a release that Maven serves: make bench PERFTEST_VERSION=X.Y.Z",
+            )
         })?;
         let mut perftest = Self { classpath: jars.join("*"), versions: String::new() };
         let own = output_of(perftest.java(None).arg("--version"))?;

@@ -1,6 +1,8 @@
 //! The figures behind the answer: what each part of a design adds to the broker.
 
-use strum::{Display, EnumIter};
+use schemars::JsonSchema;
+use serde::Serialize;
+use strum::{Display, EnumIter, IntoEnumIterator};
 
 use super::comparison::Group;
 use crate::results::metric::MEMORY_NOISE_BYTES;
@@ -9,30 +11,47 @@ use crate::results::{Gauge, Phase, Run};
 /// With fewer queues or connections, the node's own wandering would show in the cost of one.
 const COUNT_ABOVE_NOISE: u64 = 200;
 
-/// What alone differs between a checkpoint and the one before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumIter)]
+/// What memory goes to, in the order in which it is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
+    Baseline,
     Queues,
     Backlog,
     Connections,
     Traffic,
+    Settling,
+    History,
+    WriteAheadLog,
+    /// How far a phase other than the load went above all of these.
+    PassingPeak,
 }
 
 impl Cause {
-    pub fn phase(self) -> Phase {
+    /// The checkpoint that differs from the one before by this cause alone.
+    pub fn phase(self) -> Option<Phase> {
         match self {
-            Self::Queues => Phase::Declared,
-            Self::Backlog => Phase::Backlog,
-            Self::Connections => Phase::Connected,
-            Self::Traffic => Phase::Loaded,
+            Self::Baseline => Some(Phase::Baseline),
+            Self::Queues => Some(Phase::Declared),
+            Self::Backlog => Some(Phase::Backlog),
+            Self::Connections => Some(Phase::Connected),
+            Self::Traffic => Some(Phase::Loaded),
+            Self::Settling | Self::History | Self::WriteAheadLog | Self::PassingPeak => None,
         }
     }
 
-    /// What it added to a gauge in one run. Memory can fall, so this can be negative.
-    pub fn added(self, run: &Run, gauge: Gauge) -> Option<f64> {
-        let before = run.checkpoints.iter().rfind(|checkpoint| checkpoint.phase < self.phase())?;
-        Some(run.gauge(self.phase(), gauge)? - before.gauges.get(&gauge)?)
+    /// Where a gauge stands with this cause and all before it. Only RSS is followed beyond the load.
+    pub fn level(self, run: &Run, gauge: Gauge) -> Option<f64> {
+        let steady = (self >= Self::Traffic && gauge == Gauge::MemoryRssBytes).then(|| run.steady().ok()).flatten();
+        match (self, steady) {
+            (Self::Traffic, Some(steady)) => run.checkpoint(Phase::Loaded).map(|_| steady.loaded),
+            (Self::Settling, Some(steady)) => Some(steady.loaded + steady.settling),
+            (Self::History, Some(steady)) => Some(steady.loaded + steady.settling + steady.history),
+            (Self::WriteAheadLog, Some(steady)) => Some(steady.loaded + steady.to_come()),
+            (Self::PassingPeak, Some(steady)) => Some(steady.bytes.round()),
+            _ => run.gauge(self.phase()?, gauge),
+        }
     }
 
     /// What one queue or one connection adds, where that rises above the noise.
@@ -41,12 +60,24 @@ impl Cause {
         let count = match self {
             Self::Queues => shape.queues,
             Self::Connections => shape.connections,
-            Self::Backlog | Self::Traffic => return None,
+            _ => return None,
         };
-        let added = group.mean(|run| self.added(run, gauge))?;
-        let noise = if gauge == Gauge::MemoryRssBytes { MEMORY_NOISE_BYTES } else { count as f64 / 10.0 };
+        let (_, added) = split(group, gauge).into_iter().find(|(cause, _)| *cause == self)?;
+        let noise = if gauge.is_memory() { MEMORY_NOISE_BYTES } else { count as f64 / 10.0 };
         (count >= COUNT_ABOVE_NOISE && added > noise).then(|| added / count as f64)
     }
+}
+
+/// The steps from each level to the next, which add up to the last. Memory can fall, so a step can be negative.
+pub fn steps(level: impl Fn(Cause) -> Option<f64>) -> Vec<(Cause, f64)> {
+    let mut before = 0.0;
+    let step = |cause| level(cause).map(|level| (cause, level - std::mem::replace(&mut before, level)));
+    Cause::iter().filter_map(step).filter(|(cause, added)| cause.phase().is_some() || added.abs() >= 1.0).collect()
+}
+
+/// What each cause added to a gauge, as a mean over the repeats.
+pub fn split(group: &Group, gauge: Gauge) -> Vec<(Cause, f64)> {
+    steps(|cause| group.mean(|run| cause.level(run, gauge)))
 }
 
 /// Whether the run only filled its queues and deleted them full. After a restart or heavy probes, what follows the
@@ -60,9 +91,4 @@ pub fn backlog_only(run: &Run) -> bool {
 /// How a gauge moved from one checkpoint to another.
 pub fn change(run: &Run, gauge: Gauge, from: Phase, to: Phase) -> Option<f64> {
     Some(run.gauge(to, gauge)? - run.gauge(from, gauge)?)
-}
-
-/// The scenario's `queues.layout`.
-pub fn layout(run: &Run) -> Option<&str> {
-    run.settings.pointer("/queues/layout")?.as_str()
 }

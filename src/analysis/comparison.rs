@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::stats::{self, Estimate};
-use crate::results::metric::{MEMORY_NOISE_BYTES, Metric};
+use crate::results::metric::{MEMORY_NOISE_BYTES, Metric, Scope};
 use crate::results::{Gauge, Origin, Results, Run, Status};
 
 /// The repeats of one scenario. Only complete runs give it figures.
@@ -27,6 +27,11 @@ impl<'a> Group<'a> {
         self.complete().next().unwrap_or(self.runs[0])
     }
 
+    /// Its label, made to read as one name inside a sentence.
+    pub fn sentence_name(&self) -> String {
+        if self.label.contains(", ") { format!("[{}]", self.label) } else { self.label.clone() }
+    }
+
     /// The worst of its runs'.
     pub fn status(&self) -> Status {
         self.runs.iter().map(|run| run.status).max().unwrap_or_default()
@@ -45,16 +50,42 @@ impl<'a> Group<'a> {
         stats::mean(&self.values(read))
     }
 
-    /// Absent where the baseline's memory grew by no more than noise, since a ratio to noise means nothing.
+    /// The runs whose figures a table shows: the complete ones or, marked as such, all that there are.
+    pub fn shown(&self) -> impl Iterator<Item = &'a Run> {
+        let any_complete = self.complete().next().is_some();
+        self.runs.iter().copied().filter(move |run| !any_complete || run.status == Status::Complete)
+    }
+
+    /// Absent where it would mislead: on a figure that is not each scenario's own, or to a growth that is only noise.
     pub fn ratio_to(&self, baseline: &Group, metric: &Metric) -> Option<Estimate> {
         let read = |run: &Run| metric.read(run);
-        let is_rss_growth = [Gauge::MemoryRssBytes, Gauge::MemoryUsedBytes]
-            .iter()
-            .any(|gauge| metric.name == format!("growth.{gauge}"));
-        if is_rss_growth && baseline.mean(read)? < MEMORY_NOISE_BYTES {
+        let memory_growth = matches!(metric.gauge, Some((Scope::Growth, gauge)) if gauge.is_memory());
+        let comparable = self.complete().chain(baseline.complete()).all(|run| is_own(metric, run));
+        if !comparable || (memory_growth && baseline.mean(read)? < MEMORY_NOISE_BYTES) {
             return None;
         }
         stats::ratio(&baseline.values(read), &self.values(read))
+    }
+}
+
+/// Whether a figure is the scenario's own doing. On a broker that was not started for it only growth is, and not that
+/// of RSS: a used node first fills the memory that earlier work has freed.
+pub fn is_own(metric: &Metric, run: &Run) -> bool {
+    match metric.gauge.filter(|_| !run.broker.private) {
+        None => true,
+        Some((Scope::Growth | Scope::PerWaitingMessage, Gauge::MemoryErlangBytes)) => {
+            run.broker.version().erlang_total_is_real()
+        }
+        Some((Scope::Growth | Scope::PerWaitingMessage, gauge)) => !gauge.is_memory(),
+        Some(_) => false,
+    }
+}
+
+/// The metric that stands for a total on a broker that is not private.
+pub fn own_share(metric: &'static Metric, private: bool) -> &'static Metric {
+    match metric.gauge.filter(|_| !private) {
+        None => metric,
+        Some((_, gauge)) => Scope::Growth.of(if gauge.is_memory() { Gauge::MemoryErlangBytes } else { gauge }),
     }
 }
 
@@ -94,7 +125,25 @@ impl<'a> Comparison<'a> {
 
     /// Whether totals are the scenarios' own. On someone else's broker only growth is.
     pub fn private(&self) -> bool {
-        self.complete().all(|run| run.broker.private)
+        let measured = self.groups.iter().flat_map(Group::shown).filter(|run| !run.checkpoints.is_empty());
+        measured.into_iter().all(|run| run.broker.private)
+    }
+
+    /// The gauge on which memory can be split by cause.
+    pub fn memory_gauge(&self) -> Option<Gauge> {
+        self.costs().into_iter().find(|(gauge, _)| gauge.is_memory()).and_then(|(_, metric)| Some(metric.gauge?.1))
+    }
+
+    /// The three costs that decide a design, each by the metric that these scenarios can be compared on.
+    pub fn costs(&self) -> Vec<(Gauge, &'static Metric)> {
+        let steady = self.complete().all(|run| run.steady().is_ok());
+        let totals = [
+            (if steady { Scope::Steady } else { Scope::Peak }, Gauge::MemoryRssBytes),
+            (Scope::Largest, Gauge::ErlangProcesses),
+            (Scope::Largest, Gauge::FileDescriptors),
+        ];
+        let costs = totals.into_iter().map(|(scope, gauge)| (gauge, own_share(scope.of(gauge), self.private())));
+        costs.filter(|(_, metric)| self.complete().all(|run| is_own(metric, run))).collect()
     }
 }
 
@@ -137,5 +186,6 @@ pub fn combine(sources: &[(String, Results)]) -> Results {
         }
     }
     let command = ["queuecost", "report"].into_iter().chain(sources.iter().map(|(source, _)| source.as_str()));
-    Results { runs, command: command.map(str::to_owned).collect(), gate: None, plan: None, ..first.clone() }
+    let command = command.map(str::to_owned).collect();
+    Results { runs, command, planned_runs: 0, interrupted: false, gate: None, plan: None, ..first.clone() }
 }

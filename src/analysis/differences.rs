@@ -1,10 +1,11 @@
 //! What differs between two runs besides their figures: settings and environment.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::results::settings::flatten;
 use crate::results::{Results, Run};
 
 /// A key whose value differs. A side that does not have the key is absent.
@@ -48,22 +49,4 @@ fn between(baseline: &Value, candidate: &Value) -> Vec<Difference> {
         candidate: candidate.get(key).cloned(),
     };
     keys.into_iter().map(difference).filter(|difference| difference.baseline != difference.candidate).collect()
-}
-
-/// Each setting by its dotted key, as `--set` names it.
-pub fn flatten(settings: &Value) -> IndexMap<String, String> {
-    fn walk(key: &str, value: &Value, flat: &mut IndexMap<String, String>) {
-        match value {
-            Value::Null => {}
-            Value::Object(fields) => fields.iter().for_each(|(name, value)| {
-                walk(&if key.is_empty() { name.clone() } else { format!("{key}.{name}") }, value, flat);
-            }),
-            _ => {
-                flat.insert(key.to_owned(), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-            }
-        }
-    }
-    let mut flat = IndexMap::new();
-    walk("", settings, &mut flat);
-    flat
 }

@@ -22,6 +22,8 @@ pub struct Noise {
     pub floor: f64,
     /// The share by which the cost of a client may change each time that the clients double.
     pub drift: f64,
+    /// The share by which every point may be off in the same direction, because it is an estimate.
+    pub bias: f64,
 }
 
 impl Noise {
@@ -98,6 +100,7 @@ impl Fit {
         let noise = COVERAGE * self.scatter() * self.propagated(weight).hypot(self.noise.deviation(predicted));
         let doublings = (clients / self.largest().clients).log2().max(0.0);
         let margin = noise + self.per_client() * clients * self.noise.drift * doublings;
+        let margin = margin.hypot(self.noise.bias * predicted);
 
         // A rise too small to be sure of, and a bend, might both go on.
         let unsure = self.centre.value + self.slope.max(0.0) * offset;
@@ -180,7 +183,7 @@ mod tests {
 
     use super::*;
 
-    const NOISE: Noise = Noise { relative: 0.02, floor: 5.0, drift: 0.05 };
+    const NOISE: Noise = Noise { relative: 0.02, floor: 5.0, drift: 0.05, bias: 0.0 };
     const SIZES: [f64; 3] = [500.0, 1000.0, 2000.0];
 
     fn fit(sizes: &[f64], mut cost: impl FnMut(f64) -> f64) -> Fit {

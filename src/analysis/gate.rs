@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::comparison::{Comparison, Group};
+use super::comparison::{Comparison, Group, is_own, own_share};
 use super::differences::{self, Difference};
 use super::stats::{self, Estimate, Interval};
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ pub struct Margins {
 
 /// What is gated by default.
 pub const DEFAULTS: [(&str, Margins); 6] = [
-    ("largest.memory_rss_bytes", Margins { tolerance: 0.15, floor: 16.0 * MIB, weight: 20.0 }),
+    ("peak.memory_rss_bytes", Margins { tolerance: 0.15, floor: 16.0 * MIB, weight: 20.0 }),
     ("largest.erlang_processes", Margins { tolerance: 0.05, floor: 10.0, weight: 5.0 }),
     ("largest.file_descriptors", Margins { tolerance: 0.10, floor: 5.0, weight: 5.0 }),
     ("broker.cpu_us_per_msg", Margins { tolerance: 0.60, floor: 10.0, weight: 15.0 }),
@@ -79,6 +79,14 @@ pub struct Pair<'a> {
 }
 
 impl Pair<'_> {
+    pub fn name(&self) -> String {
+        if self.baseline.name == self.candidate.name {
+            self.candidate.name.to_owned()
+        } else {
+            format!("{} against {}", self.candidate.label, self.baseline.label)
+        }
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.judgements.iter().map(|judgement| judgement.verdict).max().unwrap_or(Verdict::Inconclusive)
     }
@@ -157,9 +165,17 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// On a broker that is not private only growth is the scenario's own, so it takes the place of a total.
-pub fn own_share(metric: &str, private: bool) -> String {
-    if private { metric.to_owned() } else { metric.replace("largest.", "growth.") }
+/// The metrics that are gated by default on these runs, with their margins.
+pub fn defaults<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Vec<(&'static Metric, Margins)> {
+    let private = runs.clone().all(|run| run.broker.private || run.checkpoints.is_empty());
+    let metrics =
+        DEFAULTS.iter().filter_map(|(name, margins)| Some((own_share(metric::named(name).ok()?, private), *margins)));
+    let mut metrics: Vec<_> = metrics.collect();
+    metrics.retain(|(metric, _)| {
+        let mut measured = runs.clone().filter(|run| metric.read(run).is_some()).peekable();
+        measured.peek().is_some() && measured.all(|run| is_own(metric, run))
+    });
+    metrics
 }
 
 /// The metric, if a tolerance can be set on it.
@@ -180,17 +196,14 @@ struct Rule {
 
 /// The defaults that either side measured, and whatever the user asked for.
 fn rules(baseline: &Group, candidate: &Group, settings: &GateSettings) -> Vec<Rule> {
-    let runs = || baseline.runs.iter().chain(&candidate.runs);
-    let private = runs().all(|run| run.broker.private);
-    let mut margins: IndexMap<String, Margins> = DEFAULTS
-        .iter()
-        .map(|&(name, margins)| (own_share(name, private), margins))
-        .filter(|(name, _)| metric::named(name).is_ok_and(|metric| runs().any(|run| metric.read(run).is_some())))
-        .collect();
+    let defaults = defaults(baseline.runs.iter().chain(&candidate.runs).copied());
+    let mut margins: IndexMap<_, _> =
+        defaults.iter().map(|(metric, margins)| (metric.name.clone(), *margins)).collect();
     for (name, &tolerance) in &settings.tolerances {
-        // Margins belong to the quantity, so `peak.memory_rss_bytes` has those of `largest.memory_rss_bytes`.
+        // Margins belong to the quantity, so `steady.memory_rss_bytes` has those of `peak.memory_rss_bytes`.
         let like = DEFAULTS.iter().find(|(default, _)| default.rsplit('.').next() == name.rsplit('.').next());
-        let (floor, weight) = like.map_or((0.0, 10.0), |(_, like)| (like.floor, like.weight));
+        let like = margins.get(name).or(like.map(|(_, margins)| margins));
+        let (floor, weight) = like.map_or((0.0, 10.0), |like| (like.floor, like.weight));
         margins.insert(name.clone(), Margins { tolerance, floor, weight });
     }
     margins.into_iter().filter_map(|(name, margins)| Some(Rule { metric: gateable(&name).ok()?, margins })).collect()

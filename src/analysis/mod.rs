@@ -1,19 +1,24 @@
-//! What saved runs mean: comparisons, thresholds and the gate. Pure: no clock and no I/O.
+//! What saved runs mean: comparisons, thresholds, the gate and the verdict. Pure: no clock and no I/O.
 
 pub mod answer;
 pub mod capacity;
 pub mod comparison;
+pub mod deletion;
 pub mod differences;
 pub mod fit;
 pub mod gate;
 pub mod stats;
 pub mod thresholds;
+pub mod verdict;
+
+use std::cmp::Reverse;
 
 use crate::error::{Exit, Result};
-use crate::results::{GateSettings, Results, Run, Status};
-use comparison::Comparison;
-use gate::{Gate, Verdict};
+use crate::results::{GateSettings, Results};
+use comparison::{Comparison, Group};
+use gate::Gate;
 use thresholds::Check;
+use verdict::Failure;
 
 /// Everything that the outputs say about some results.
 pub struct Analysis<'a> {
@@ -23,44 +28,67 @@ pub struct Analysis<'a> {
     pub gate: Option<Gate<'a>>,
     /// Present when a plan was asked for: the plan, or why the runs cannot give one.
     pub plan: Option<Result<capacity::Plan>>,
+    /// The verdict, which every output shows. The one that decides the exit code is first; none is a pass.
+    pub failures: Vec<Failure>,
 }
 
 impl<'a> Analysis<'a> {
     pub fn of(results: &'a Results) -> Self {
         let comparison = Comparison::of(results);
         let gate = results.gate.as_ref().map(|settings| Gate::within(&comparison, settings));
+        Self::judged(results, comparison, gate)
+    }
+
+    /// The candidate's results, gated against those of an earlier command.
+    pub fn against(baseline: &'a Results, candidate: &'a Results, settings: &GateSettings) -> Result<Self> {
+        Ok(Self::judged(candidate, Comparison::of(candidate), Some(Gate::between(baseline, candidate, settings)?)))
+    }
+
+    /// Several commands' results side by side. A gate or a plan that failed in one of them fails here too.
+    pub fn of_combined(combined: &'a Results, sources: &[(String, Results)]) -> Self {
+        let mut analysis = Self::of(combined);
+        for (_, results) in sources {
+            analysis.fail(Analysis::of(results).failures.into_iter().filter(|it| !it.follows_from_a_run()));
+        }
+        analysis
+    }
+
+    fn judged(results: &'a Results, comparison: Comparison<'a>, gate: Option<Gate<'a>>) -> Self {
         let plan = results.plan.is_some().then(|| capacity::plan(results));
-        Self { results, thresholds: thresholds::check(&comparison), comparison, gate, plan }
+        let thresholds = thresholds::check(&comparison);
+        let mut analysis = Self { results, comparison, thresholds, gate, plan, failures: Vec::new() };
+
+        let mut failures = verdict::of_command(results);
+        for group in &analysis.comparison.groups {
+            failures.extend(group.runs.iter().flat_map(|run| verdict::of_run(group, run)));
+        }
+        for group in analysis.earlier_baselines() {
+            let incomplete = group.runs.iter().filter_map(|run| verdict::incomplete(group, run));
+            failures.extend(incomplete.map(|it| Failure { subject: format!("in the baseline, {}", it.subject), ..it }));
+        }
+        failures.extend(verdict::of_thresholds(&analysis.thresholds));
+        failures.extend(analysis.gate.iter().flat_map(verdict::of_gate));
+        failures.extend(analysis.plan.iter().flat_map(verdict::of_plan));
+        analysis.fail(failures);
+        analysis
+    }
+
+    fn fail(&mut self, failures: impl IntoIterator<Item = Failure>) {
+        self.failures.extend(failures);
+        self.failures.sort_by_key(|failure| Reverse(failure.exit()));
+    }
+
+    pub fn exit(&self) -> Exit {
+        self.failures.first().map_or(Exit::Done, Failure::exit)
     }
 
     pub fn planned(&self) -> Option<&capacity::Plan> {
         self.plan.as_ref()?.as_ref().ok()
     }
 
-    /// The candidate's results, gated against those of an earlier command.
-    pub fn against(baseline: &'a Results, candidate: &'a Results, settings: &GateSettings) -> Result<Self> {
-        Ok(Self { gate: Some(Gate::between(baseline, candidate, settings)?), ..Self::of(candidate) })
+    /// The gate's baselines that another command measured.
+    pub fn earlier_baselines(&self) -> impl Iterator<Item = &Group<'a>> {
+        let own = |group: &Group| self.results.runs.first().is_some_and(|first| std::ptr::eq(first, group.runs[0]));
+        self.gate.iter().flat_map(|gate| &gate.pairs).map(|pair| &pair.baseline).filter(move |group| !own(group))
     }
-
-    pub fn exit(&self) -> Exit {
-        let runs = &self.results.runs;
-        let incomplete = |run: &Run| run.status != Status::Complete;
-        let mut baselines = self.gate.iter().flat_map(|gate| &gate.pairs).flat_map(|pair| &pair.baseline.runs);
-        if runs.iter().any(incomplete) || baselines.any(|run| incomplete(run)) {
-            return Exit::NotValid;
-        }
-        if runs.iter().any(|run| run.broken_promises() > 0) || self.thresholds.iter().any(|check| !check.passed) {
-            return Exit::Failed;
-        }
-        match self.gate.as_ref().map(|gate| (gate.verdict(), gate.strict)) {
-            Some((Verdict::Regressed, _)) => Exit::Failed,
-            Some((Verdict::Inconclusive, true)) => Exit::Inconclusive,
-            _ => Exit::Done,
-        }
-    }
-}
-
-/// How the command that measured these results ends.
-pub fn exit(results: &Results) -> Exit {
-    Analysis::of(results).exit()
 }

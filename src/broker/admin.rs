@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
-use crate::topology::{Binding, Queue, SideQueue, Topology};
+use crate::topology::{Binding, Namespace, Queue, SideQueue, Topology};
 use crate::wire::{Endpoint, field_table};
 
 /// For any one request.
@@ -23,8 +23,8 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
 const BUSY_BROKER_PATIENCE: Duration = Duration::from_secs(180);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 /// lapin starts a thread for each connection, so there are few, with several channels each.
-const LEAST_CONNECTIONS: usize = 2;
-const CHANNELS_PER_CONNECTION: usize = 8;
+pub const LEAST_CONNECTIONS: usize = 2;
+pub const CHANNELS_PER_CONNECTION: usize = 8;
 
 /// Waits for the broker's reply to a request.
 pub async fn reply<T>(action: impl std::fmt::Display, request: impl Future<Output = lapin::Result<T>>) -> Result<T> {
@@ -76,9 +76,11 @@ pub async fn close(connection: &Connection) {
 }
 
 /// A queue that the broker deletes when this connection ends, so it shows that its owner lives.
-pub async fn declare_exclusive(channel: &Channel, name: &str) -> Result<()> {
+pub async fn declare_exclusive(channel: &Channel, name: &str, namespace: Option<&Namespace>) -> Result<()> {
     let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
-    let classic = field_table(&Map::from_iter([("x-queue-type".to_owned(), "classic".into())]));
+    let mut arguments = namespace.map(Namespace::queue_arguments).unwrap_or_default();
+    arguments.insert("x-queue-type".to_owned(), "classic".into());
+    let classic = field_table(&arguments);
     reply(format!("declare {name}"), channel.queue_declare(name.into(), options, classic)).await.map(drop)
 }
 
@@ -160,6 +162,14 @@ pub async fn look_up(connection: &Connection, channel: &mut Channel, name: &str)
     Ok(presence)
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Count {
+    /// Those that are ready.
+    pub messages: u64,
+    /// Queues that do not exist.
+    pub absent: u32,
+}
+
 /// A few connections, spread evenly over the nodes, that work through many requests at once.
 pub struct Admin {
     connections: Vec<Connection>,
@@ -207,9 +217,10 @@ impl Admin {
     /// Declares the exchange and the side queues.
     pub async fn declare_frame(&self, topology: &Topology) -> Result<()> {
         self.each(0..1, async |_, channel, _| {
-            declare_exchange(channel, &topology.exchange(), topology.exchange_type(), &topology.ownership()).await?;
+            declare_exchange(channel, &topology.exchange(), topology.exchange_type(), &topology.exchange_arguments())
+                .await?;
             for SideQueue(queue) in topology.side_queues() {
-                declare_exchange(channel, &queue.name, "fanout", &topology.ownership()).await?;
+                declare_exchange(channel, &queue.name, "fanout", &topology.exchange_arguments()).await?;
                 declare_queue(channel, &queue).await?;
                 bind(channel, &Binding { queue: queue.name.clone(), exchange: queue.name, key: String::new() }).await?;
             }
@@ -226,12 +237,14 @@ impl Admin {
         self.each(bindings, async |_, channel, index| bind(channel, &topology.binding(index)).await).await
     }
 
-    /// The messages that are ready in these queues, and how many of the queues exist.
-    pub async fn count(&self, queues: u32, name: impl Fn(u32) -> String) -> Result<(u64, u32)> {
-        let found = Cell::new((0, 0));
+    pub async fn count(&self, queues: u32, name: impl Fn(u32) -> String) -> Result<Count> {
+        let found = Cell::new(Count::default());
         self.each(0..queues, async |connection, channel, queue| {
-            if let Presence::Ready { messages } = look_up(connection, channel, &name(queue)).await? {
-                found.update(|(total, present)| (total + messages, present + 1));
+            match look_up(connection, channel, &name(queue)).await? {
+                Presence::Ready { messages } => {
+                    found.update(|count| Count { messages: count.messages + messages, ..count })
+                }
+                _ => found.update(|count| Count { absent: count.absent + 1, ..count }),
             }
             Ok(())
         })

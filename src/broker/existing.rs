@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Access, Http, HttpError};
 use crate::error::{Error, Result};
+use crate::secrets::split_url;
 use crate::wire::{Connection, Credentials, Endpoint, Server, TlsFiles};
 
 const FIRST_CONTACT_DEADLINE: Duration = Duration::from_secs(8);
@@ -56,6 +57,28 @@ impl Address {
         self.urls.iter().map(parse).collect()
     }
 
+    /// An HTTP address logs in as AMQP does, except that a login kept under TLS never goes out in the clear. An
+    /// address that names a user of its own asks for that.
+    pub fn http(&self, address: &str, amqp: &[Endpoint]) -> Result<Http> {
+        let or_guest = |part: &Option<String>| part.clone().or(Some("guest".into()));
+        let given =
+            Credentials { user: or_guest(&self.credentials.user), password: or_guest(&self.credentials.password) };
+        let (scheme, user, _) = split_url(address.trim());
+        let weaker = amqp.iter().any(|endpoint| endpoint.tls.is_some()) && !scheme.eq_ignore_ascii_case("https://");
+        let fallback = match amqp.first() {
+            Some(_) if weaker && user.is_none() => Credentials::default(),
+            Some(endpoint) if !weaker => endpoint.credentials(),
+            _ => given,
+        };
+        Http::new(address, &fallback, &self.tls)
+    }
+
+    /// Whether any connection would use the TLS files.
+    pub fn uses_tls(&self) -> bool {
+        let addresses = self.urls.iter().chain(&self.management_url).chain(&self.prometheus_urls);
+        addresses.map(|url| split_url(url.trim()).0.to_lowercase()).any(|scheme| scheme.ends_with("s://"))
+    }
+
     /// Connects once to every address. With no HTTP address given, the usual ports are tried.
     pub async fn reach(&self) -> Result<Access> {
         let amqp = self.endpoints()?;
@@ -74,7 +97,7 @@ impl Address {
         } else {
             (self.management_url.clone(), self.prometheus_urls.clone())
         };
-        let open = |address: &String| Http::new(address, &amqp[0].credentials(), &self.tls);
+        let open = |address: &String| self.http(address, &amqp);
         let (management, prometheus) =
             (management.as_ref().map(open).transpose()?, prometheus.iter().map(open).collect::<Result<Vec<_>>>()?);
         let brief = |http: &Http| if guessed { http.with_deadline(GUESS_DEADLINE) } else { http.clone() };

@@ -9,7 +9,8 @@ use serde_json::Value;
 use url::Url;
 
 use crate::error::{Context, Error, Result};
-use crate::wire::{Credentials, TlsFiles, without_password};
+use crate::secrets::without_password;
+use crate::wire::{Credentials, TlsFiles};
 
 const USUAL_DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
@@ -41,6 +42,10 @@ impl HttpError {
         matches!(self.status, Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
     }
 
+    pub fn is_refusal(&self) -> bool {
+        self.status.is_some_and(|status| status.is_client_error())
+    }
+
     pub fn is_missing(&self) -> bool {
         self.status == Some(StatusCode::NOT_FOUND)
     }
@@ -54,7 +59,7 @@ impl From<HttpError> for Error {
 
 impl Http {
     pub fn new(address: &str, fallback: &Credentials, tls: &TlsFiles) -> Result<Self> {
-        let (credentials, bare) = fallback.take_from(address);
+        let (credentials, bare) = fallback.take_from(address)?;
         // People paste the address of a page as often as the base.
         let bare = bare
             .split('#')
@@ -67,6 +72,9 @@ impl Http {
             Error::input(format!("`{}` is not an HTTP address", without_password(address)))
                 .help("write http://host:15672")
         })?;
+        if base.query().is_some() {
+            return Err(Error::input(format!("`{}` cannot take a query", without_password(address))));
+        }
         let tls = tls.config(base.scheme() == "https")?;
         // AMQP goes to the broker directly, so its figures and credentials do too.
         let builder = Client::builder()
@@ -125,8 +133,11 @@ impl Http {
             error: Error::run(format!("{self} answered {status}{reason}")),
         };
         if failure.is_denied() {
-            let user = self.credentials.user.as_deref().unwrap_or("the user");
-            failure.error = failure.error.help(format!("check the password, and that `{user}` has the monitoring tag"));
+            failure.error = failure.error.help(match &self.credentials.user {
+                Some(user) => format!("check the password, and that `{user}` has the monitoring tag"),
+                None => "the login of amqps:// is not sent over http://: use https://, or put a login in this address"
+                    .into(),
+            });
         }
         Err(failure)
     }

@@ -6,8 +6,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::process::Command;
+use tokio::time::timeout;
 
 use crate::error::{Context, Error, Result};
+use crate::rabbitmq::satisfies;
 
 const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 /// Debian and Red Hat keep the real script here; the one on the PATH switches user.
@@ -15,6 +17,7 @@ const SYSTEM_PREFIX: &str = "/usr/lib/rabbitmq";
 const SCRIPT_PLACES: [&str; 4] =
     ["lib/rabbitmq/sbin/rabbitmq-server", "sbin/rabbitmq-server", "bin/rabbitmq-server", "rabbitmq-server"];
 const INSTALL_DEADLINE: Duration = Duration::from_secs(30 * 60);
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(5 * 60);
 /// Written last, so that an interrupted install is not taken for a whole one.
 const FINISHED_MARK: &str = ".installed";
 
@@ -29,9 +32,43 @@ fn on_path(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
-/// `4.2` asks for 4.2.5, but `3.1` does not ask for 3.13.
-fn satisfies(version: &str, wanted: &str) -> bool {
-    version.strip_prefix(wanted).is_some_and(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()))
+fn cache() -> Result<PathBuf> {
+    let cache = dirs::cache_dir()
+        .ok_or_else(|| Error::run("there is no cache folder to install RabbitMQ in").help("set HOME"))?;
+    Ok(cache.join("queuecost"))
+}
+
+fn conda_client() -> Option<PathBuf> {
+    CONDA_CLIENTS.into_iter().find_map(on_path)
+}
+
+fn package(version: Option<&str>) -> String {
+    version.map_or("rabbitmq-server".to_owned(), |version| format!("rabbitmq-server={version}"))
+}
+
+/// Has a conda client create a folder with RabbitMQ in it, or with `--dry-run` find out whether it could.
+async fn create(client: &Path, cache: &Path, version: Option<&str>, flags: &[&str]) -> Result<()> {
+    let mut command = Command::new(client);
+    command
+        .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"])
+        .args(flags)
+        .arg("--prefix")
+        .arg(Installation::prefix(cache, version))
+        .arg(package(version));
+    // The client keeps to our cache, and does not list the folder among the user's own environments.
+    command.env("MAMBA_ROOT_PREFIX", cache.join("conda")).env("CONDA_PKGS_DIRS", cache.join("conda/pkgs"));
+    command
+        .env("XDG_CACHE_HOME", cache.join("conda"))
+        .env("CONDA_REGISTER_ENVS", "false")
+        .env("MAMBA_REGISTER_ENVS", "false");
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+    let output = output.cannot(format_args!("run {}", client.display()))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    Err(Error::run(format!("cannot install {}: {complaint}", package(version)))
+        .help("`micromamba search -c conda-forge rabbitmq-server` lists the versions"))
 }
 
 impl Installation {
@@ -42,13 +79,11 @@ impl Installation {
                 Error::input(format!("`broker.path`: {} holds no sbin/rabbitmq-server", path.display()))
             });
         }
-        let cache = dirs::cache_dir()
-            .ok_or_else(|| Error::run("there is no cache folder to install RabbitMQ in").help("set HOME"))?
-            .join("queuecost");
+        let cache = cache()?;
         if let Some(cached) = Self::cached(&cache, version) {
             return Ok(cached);
         }
-        if let Some(client) = CONDA_CLIENTS.into_iter().find_map(on_path) {
+        if let Some(client) = conda_client() {
             return Self::install(&client, &cache, version, say).await;
         }
         let system =
@@ -67,6 +102,18 @@ impl Installation {
                 .help("install micromamba, which fetches other versions"))
             }
             _ => Ok(system),
+        }
+    }
+
+    /// Fails as `find` would, but installs nothing. Gives the version where it is known already.
+    pub async fn look_for(version: Option<&str>, path: Option<&Path>) -> Result<Option<String>> {
+        match conda_client() {
+            Some(client) if path.is_none() && Self::cached(&cache()?, version).is_none() => {
+                let late = |_| Error::run(format!("{} did not answer in 5 minutes", client.display()));
+                timeout(LOOKUP_DEADLINE, create(&client, &cache()?, version, &["--dry-run"])).await.map_err(late)??;
+                Ok(version.map(str::to_owned))
+            }
+            _ => Ok(Self::find(version, path, &|_| {}).await?.version()),
         }
     }
 
@@ -106,8 +153,7 @@ impl Installation {
         let write_cache = format!("write to {}", cache.display());
         let lock =
             fs::create_dir_all(cache).and_then(|()| File::create(cache.join("install.lock"))).cannot(&write_cache)?;
-        let package = version.map_or("rabbitmq-server".to_owned(), |version| format!("rabbitmq-server={version}"));
-        let prefix = Self::prefix(cache, version);
+        let (package, prefix) = (package(version), Self::prefix(cache, version));
         let work = async {
             while let Err(TryLockError::WouldBlock) = lock.try_lock() {
                 tokio::time::sleep(Duration::from_millis(200)).await;
@@ -118,29 +164,7 @@ impl Installation {
             if prefix.exists() {
                 fs::remove_dir_all(&prefix).cannot(&write_cache)?;
             }
-            let mut command = Command::new(client);
-            command
-                .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
-                .arg(&prefix)
-                .arg(&package);
-            // The client keeps to our cache, and does not list the folder among the user's own environments.
-            command.env("MAMBA_ROOT_PREFIX", cache.join("conda")).env("CONDA_PKGS_DIRS", cache.join("conda/pkgs"));
-            command
-                .env("XDG_CACHE_HOME", cache.join("conda"))
-                .env("CONDA_REGISTER_ENVS", "false")
-                .env("MAMBA_REGISTER_ENVS", "false");
-            let output = command
-                .stdin(Stdio::null())
-                .kill_on_drop(true)
-                .output()
-                .await
-                .cannot(format_args!("run {}", client.display()))?;
-            if !output.status.success() {
-                let complaint =
-                    String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-                return Err(Error::run(format!("cannot install {package}: {complaint}"))
-                    .help("`micromamba search -c conda-forge rabbitmq-server` lists the versions"));
-            }
+            create(client, cache, version, &[]).await?;
             fs::write(prefix.join(FINISHED_MARK), "").cannot(&write_cache)
         };
         let progress = async {
@@ -156,16 +180,5 @@ impl Installation {
         }
         Self::cached(cache, version)
             .ok_or_else(|| Error::run(format!("{} holds no rabbitmq-server after the install", prefix.display())))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::satisfies;
-
-    #[test]
-    fn a_version_is_never_substituted() {
-        assert!(satisfies("3.10.8", "3.10") && satisfies("3.10.8", "3") && satisfies("3.10.8", "3.10.8"));
-        assert!(!satisfies("3.10.8", "3.1") && !satisfies("4.2.5", "4.2.4") && !satisfies("4.2", "4.2.5"));
     }
 }

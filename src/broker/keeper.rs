@@ -5,18 +5,19 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use super::scratch::Scratch;
 use crate::error::{Context, Result};
 
 /// Waits for its input to close, which the kernel does however the harness dies. Then it kills
 /// the process group that it was told of, and removes the folder once nothing writes to it.
 const SCRIPT: &str = r#"
-trap '' INT TERM HUP
+trap '' INT TERM HUP QUIT USR1 USR2 ALRM
 read -r group
 read -r _
 [ -z "$group" ] || kill -s KILL -- "-$group"
 for _ in 1 2 3 4 5 6 7 8 9 10; do
     sleep 0.1
-    rm -rf -- "$1" && break
+    rm -rf -- "$@" && break
 done
 "#;
 
@@ -30,16 +31,16 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn start() -> Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("queuecost-")
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-            .tempdir()
-            .cannot("create a temporary folder")?;
+        let Scratch { path, folders } = Scratch::create()?;
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", SCRIPT, "queuecost-keeper"]).arg(folder.path()).process_group(0);
+        shell
+            .args(["-c", SCRIPT, "queuecost-keeper"])
+            .args(folders.iter().map(|folder| folder.path()))
+            .process_group(0);
         let shell =
             shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().cannot("start /bin/sh")?;
-        Ok(Self { shell, folder: folder.keep(), leader: None })
+        folders.into_iter().for_each(|folder| drop(folder.keep()));
+        Ok(Self { shell, folder: path, leader: None })
     }
 
     pub fn folder(&self) -> &Path {

@@ -8,6 +8,7 @@ mod keeper;
 pub mod leftovers;
 mod ports;
 mod private;
+mod scratch;
 mod tenancy;
 
 pub use existing::Address;

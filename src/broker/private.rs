@@ -16,6 +16,7 @@ use super::keeper::Keeper;
 use super::ports::Ports;
 use super::{Access, Address, Installation, random_id};
 use crate::error::{Context, Error, Result};
+use crate::secrets;
 use crate::wire::Credentials;
 
 /// Long enough to recover tens of thousands of queues after a restart.
@@ -183,6 +184,7 @@ impl PrivateBroker {
             .env_clear()
             .env("PATH", std::env::join_paths(folders).unwrap_or(inherited.clone()))
             .env("HOME", self.keeper.folder())
+            .env("PWD", self.keeper.folder())
             .env("LANG", "C.UTF-8");
         command.env("ERL_EPMD_PORT", self.epmd_port.to_string()).env("ERL_EPMD_ADDRESS", "127.0.0.1");
         command.current_dir(self.keeper.folder()).stdin(Stdio::null());
@@ -262,8 +264,11 @@ impl PrivateBroker {
             while tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_err() {
                 let ended = node.process.as_mut().is_none_or(|process| !matches!(process.try_wait(), Ok(None)));
                 if ended || Instant::now() > deadline {
-                    return Err(Error::run(format!("RabbitMQ did not start: {}", complaint(&node.folder)))
-                        .help("check `broker.config` against this version"));
+                    return Err(Error::run(format!(
+                        "RabbitMQ did not start: {}",
+                        complaint(&node.folder, &self.spec.config)
+                    ))
+                    .help("check `broker.config` against this version"));
                 }
                 sleep(POLL).await;
             }
@@ -337,9 +342,11 @@ impl PrivateBroker {
 }
 
 /// The lines of a node's console that say why it did not start.
-fn complaint(folder: &Path) -> String {
+fn complaint(folder: &Path, config: &str) -> String {
     let console = String::from_utf8_lossy(&fs::read(folder.join("console.log")).unwrap_or_default()).into_owned();
-    let console = anstream::adapter::strip_str(&console).to_string();
+    let settings = config.lines().filter_map(|line| line.split_once(" = "));
+    let hide = |text: String, (key, value)| text.replace(value, &secrets::shown(key, value));
+    let console = settings.fold(anstream::adapter::strip_str(&console).to_string(), hide);
     // A log line opens with its time, level and process.
     let lines = console.lines().map(|line| line.split_once("> ").map_or(line, |(_, text)| text).trim());
     let telling: Vec<_> = lines.filter(|line| line.contains(char::is_alphabetic)).collect();

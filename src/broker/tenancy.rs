@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 use tokio::time::timeout;
 
 use super::{Access, Http, admin, random_id};
@@ -66,7 +66,7 @@ impl Tenancy {
         let id = random_id();
         let own = Claim { vhost: format!("{stem}-{id}"), id: id.clone(), prefix: None };
         let created = match &access.management {
-            Some(management) => create_vhost(management, &own).await?,
+            Some(management) => create_vhost(management, &own, &access.amqp[0].uri.authority.userinfo.username).await?,
             None => false,
         };
         let claim = if created {
@@ -91,14 +91,9 @@ impl Tenancy {
 
     async fn move_in(&mut self) -> Result<()> {
         let claim = &self.claim;
-        if let (None, Some(management)) = (&claim.prefix, &self.management) {
-            let everything = json!({ "configure": ".*", "write": ".*", "read": ".*" });
-            management
-                .put(&["api", "permissions", &claim.vhost, &self.endpoint.uri.authority.userinfo.username], &everything)
-                .await?;
-        }
+        let namespace = self.namespace();
         let channel = admin::open_channel(self.life.insert(admin::connect(&self.endpoint).await?)).await?;
-        admin::declare_exclusive(&channel, &claim.life_sign()).await?;
+        admin::declare_exclusive(&channel, &claim.life_sign(), namespace.as_ref()).await?;
         admin::declare_exchange(
             &channel,
             &claim.marker(),
@@ -135,12 +130,24 @@ impl Tenancy {
     }
 }
 
-/// False if this user or this broker allows no new vhost.
-async fn create_vhost(management: &Http, claim: &Claim) -> Result<bool> {
-    let body: Value = json!({ "description": Claim::description(&claim.id) });
-    match management.with_deadline(Duration::from_secs(60)).put(&["api", "vhosts", &claim.vhost], &body).await {
-        Ok(()) => Ok(true),
-        Err(failure) if failure.status.is_some() => Ok(false),
-        Err(failure) => Err(failure.error.during("cannot create a vhost")),
-    }
+/// False if this user or this broker allows no new vhost, or the user cannot be given permissions in one, as when it
+/// logs in through another backend. Any other failure is a fault.
+async fn create_vhost(management: &Http, claim: &Claim, user: &str) -> Result<bool> {
+    let (management, body) =
+        (management.with_deadline(Duration::from_secs(60)), json!({ "description": Claim::description(&claim.id) }));
+    let created = match management.put(&["api", "vhosts", &claim.vhost], &body).await {
+        Err(failure) if failure.is_refusal() => return Ok(false),
+        created => created,
+    };
+    let everything = json!({ "configure": ".*", "write": ".*", "read": ".*" });
+    let permitted = async {
+        created?;
+        management.put(&["api", "permissions", &claim.vhost, user], &everything).await
+    };
+    let Err(failure) = permitted.await else {
+        return Ok(true);
+    };
+    // A request that failed may still have been carried out.
+    let deleted = claim.delete_vhost(&management).await;
+    if failure.is_refusal() { deleted.map(|()| false) } else { Err(failure.error.during("cannot create a vhost")) }
 }

@@ -7,8 +7,7 @@ use super::report::export_folder;
 use super::terminal;
 use crate::analysis::Analysis;
 use crate::error::{Exit, Result};
-use crate::report::{self, document::Document};
-use crate::results;
+use crate::{report, results};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -45,10 +44,6 @@ pub fn execute(args: Args) -> Result<Exit> {
     if let Some(out) = &args.out {
         report::write_exports(&export_folder(out)?, &analysis)?;
     }
-    terminal::print(if args.json {
-        report::json::render(&analysis)
-    } else {
-        report::terminal::render(&Document::of(&analysis), report::terminal::width())
-    })?;
+    terminal::print(report::printed(&analysis, args.json))?;
     Ok(analysis.exit())
 }

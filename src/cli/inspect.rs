@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::broker_flags::BrokerFlags;
+use super::typed::Typed;
 use super::{block_on, terminal};
 use crate::error::{Error, Exit, Result};
 use crate::inspect::budgets::Budgets;
@@ -58,7 +59,13 @@ pub struct Args {
     broker: BrokerFlags,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
+pub fn execute(args: Args, typed: &Typed) -> Result<Exit> {
+    if args.definitions.is_some() {
+        let live = |flag: &str| {
+            flag.ends_with("url") || flag.starts_with("tls_") || ["sample", "source_address"].contains(&flag)
+        };
+        typed.refuse(live, "with --definitions")?;
+    }
     let drafts = args.out.as_deref().map(Drafts::reserve).transpose()?;
     // A file wins, since a broker's address may come from the environment.
     let survey = match (&args.definitions, args.broker.address()) {

@@ -4,22 +4,21 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
-
 use super::broker_flags::BrokerFlags;
 use super::gate_flags::GateFlags;
 use super::progress::Progress;
 use super::scenario_flags::ScenarioFlags;
+use super::signals::interrupts;
+use super::typed::Typed;
 use super::{block_on, terminal};
+use crate::analysis::Analysis;
 use crate::error::{Context, Error, Exit, Result};
 use crate::results::{FORMAT_VERSION, Folder, Phase, PlanRequest, Results, Status};
 use crate::run::shares::{self, Leader, Meeting};
 use crate::run::{self, Existing, Runner};
 use crate::scenario::{Scenario, Span};
 use crate::topology::Share;
-use crate::wire::without_password;
-use crate::{analysis, probe, report};
+use crate::{probe, report, secrets};
 
 const INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
 
@@ -71,7 +70,7 @@ pub struct MeasureFlags {
     run_id: Option<String>,
 
     /// How long a machine waits for the others to start
-    #[arg(long, value_name = "DURATION", default_value = "60s", help_heading = "Many machines")]
+    #[arg(long, value_name = "DURATION", default_value = "60s", requires = "shares", help_heading = "Many machines")]
     share_timeout: Span,
 
     /// End the output with run.json on one line, so that it can be taken from a pod's log
@@ -97,10 +96,15 @@ pub struct Purpose {
 }
 
 impl MeasureFlags {
-    fn existing(&self) -> Result<Option<Existing>> {
+    fn existing(&self, typed: &Typed) -> Result<Option<Existing>> {
+        let tls = |flag: &str| flag.starts_with("tls_");
         let Some(address) = self.broker.address() else {
-            return Ok(None);
+            let for_existing = |flag: &str| tls(flag) || ["prefix", "source_address"].contains(&flag);
+            return typed.refuse(for_existing, "on a private broker, which is what runs without --url").map(|()| None);
         };
+        if !address.uses_tls() {
+            typed.refuse(tls, "unless an address is amqps:// or https://")?;
+        }
         if address.endpoints()?.is_empty() {
             return Err(Error::input("an HTTP address was given without the broker's AMQP address").help("add --url"));
         }
@@ -138,21 +142,22 @@ impl MeasureFlags {
             command: repeatable(arguments),
             host: probe::host()?,
             runs: Vec::new(),
+            planned_runs: scenarios.len() * self.repeat as usize,
+            interrupted: false,
             gate: self.gate.then_some(gate),
             plan: purpose.plan.clone(),
         })
     }
 }
 
-/// The command line without passwords, and without `--out`, whose folder cannot be used twice.
+/// The command line without secrets, and without `--out`, whose folder cannot be used twice.
 fn repeatable(mut arguments: impl Iterator<Item = String>) -> Vec<String> {
     let mut kept = vec!["queuecost".to_owned()];
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--out" => _ = arguments.next(),
             _ if argument.starts_with("--out=") => {}
-            _ if argument.contains("://") => kept.push(without_password(&argument)),
-            _ => kept.push(argument),
+            _ => kept.push(secrets::shown_argument(&argument)),
         }
     }
     kept
@@ -165,33 +170,13 @@ fn interleaved(scenarios: usize, repeats: u32) -> impl Iterator<Item = (usize, u
     })
 }
 
-/// The first Ctrl-C or SIGTERM winds the run down, and a second Ctrl-C quits at once.
-fn interrupts() -> Result<CancellationToken> {
-    let listen = |kind| signal(kind).cannot("listen for signals");
-    let (mut ctrl_c, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let interrupt = CancellationToken::new();
-    let first = interrupt.clone();
-    tokio::spawn(async move {
-        tokio::select! { _ = ctrl_c.recv() => {} _ = terminate.recv() => {}  }
-        terminal::say("saving what was measured, and cleaning up; press Ctrl-C again to quit at once");
-        first.cancel();
-        ctrl_c.recv().await;
-        std::process::exit(Exit::Interrupted.code().into());
-    });
-    Ok(interrupt)
-}
-
 /// Runs the scenarios, saving after each, and prints the report.
-pub fn measure(flags: &MeasureFlags, scenarios: &[Scenario], purpose: &Purpose) -> Result<Exit> {
+pub fn measure(flags: &MeasureFlags, typed: &Typed, scenarios: &[Scenario], purpose: &Purpose) -> Result<Exit> {
     let (existing, meeting, mut results) =
-        (flags.existing()?, flags.meeting()?, flags.empty_results(scenarios, purpose)?);
-    if existing.is_some() && scenarios.iter().any(|scenario| scenario.broker != Default::default()) {
-        if scenarios.iter().any(|scenario| scenario.origin.sweep.keys().any(|key| key.starts_with("broker."))) {
-            return Err(Error::input(
-                "a sweep of [broker] keys needs private brokers, and --url gives an existing one",
-            ));
-        }
-        terminal::warn("[broker] describes the private broker, and is not used with --url");
+        (flags.existing(typed)?, flags.meeting()?, flags.empty_results(scenarios, purpose)?);
+    let sweeps_broker = |scenario: &Scenario| scenario.origin.sweep.keys().any(|key| key.starts_with("broker."));
+    if existing.is_some() && scenarios.iter().any(sweeps_broker) {
+        return Err(Error::input("a sweep of [broker] keys needs private brokers, and --url gives an existing one"));
     }
     let progress = Progress::new(flags.serve_metrics)?;
     block_on(async {
@@ -238,13 +223,9 @@ pub fn measure(flags: &MeasureFlags, scenarios: &[Scenario], purpose: &Purpose) 
             return outcome.map(|()| Exit::Done);
         }
         terminal::say(format_args!("results are in {}", folder.path().display()));
-        terminal::print(if flags.json { report::json(&results) } else { report::text(&results) })?;
-        let mut exit =
-            analysis::exit(&results).max(if interrupt.is_cancelled() { Exit::Interrupted } else { Exit::Done });
-        if results.runs.iter().any(|run| run.search.as_ref().is_some_and(|search| search.max_rate_per_s.is_none())) {
-            exit = exit.max(Exit::Failed);
-        }
-        if let Err(error) = outcome {
+        let analysis = Analysis::of(&results);
+        let (mut exit, printed) = (analysis.exit(), terminal::print(report::printed(&analysis, flags.json)));
+        if let Err(error) = outcome.and(printed) {
             terminal::fail(&error);
             exit = exit.max(Exit::NotValid);
         }
@@ -263,7 +244,8 @@ async fn run_all(
     folder: &Folder,
     results: &mut Results,
 ) -> Result<()> {
-    let save = |results: &Results| folder.save(results).and_then(|()| report::write_all(folder, results));
+    let save =
+        |results: &Results| folder.save(results).and_then(|()| report::write_all(folder, &Analysis::of(results)));
     let total = scenarios.len() * repeats as usize;
     for (turn, (index, repeat)) in interleaved(scenarios.len(), repeats).enumerate() {
         progress.begin(&scenarios[index].full_name(), turn + 1, total);
@@ -275,6 +257,7 @@ async fn run_all(
         };
         let broke_off = (run.status != Status::Complete && run.checkpoint(Phase::Deleted).is_none())
             .then(|| Error::run(format!("{}: {}", run.scenario, run.reasons.join("; "))));
+        results.interrupted = broke_off.is_some() && runner.interrupt.is_cancelled();
         results.runs.push(run);
         save(results)?;
         // What broke one run on an existing broker would break the next; a private broker starts afresh.

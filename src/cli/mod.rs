@@ -16,11 +16,14 @@ mod run;
 mod scenario_flags;
 mod scenarios;
 mod search;
+mod signals;
 mod terminal;
+mod typed;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Context, Exit, Result};
+use typed::Typed;
 
 #[derive(Parser)]
 #[command(name = "queuecost", version, about)]
@@ -31,8 +34,9 @@ Examples:
   queuecost plan mine.toml --clients 20000
 
 Exit codes:
-  0    done
-  1    a threshold, budget or the gate failed, or promised messages were lost
+  0    passed
+  1    failed: a design did not carry its load, lost messages or does not fit,
+       or a threshold, a budget or the gate was missed
   2    bad usage or input
   3    could not run, or the run is not valid
   4    the gate is inconclusive under --strict
@@ -70,15 +74,19 @@ enum Command {
 }
 
 pub fn main() -> Exit {
-    let outcome = match Cli::parse().command {
-        Command::Run(args) => run::execute(args),
+    let mut command = Cli::command();
+    let matches = command.get_matches_mut();
+    let (verb, flags) = matches.subcommand().expect("a verb is required");
+    let typed = Typed::of(flags, command.find_subcommand(verb).expect("it was matched"));
+    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
+        Command::Run(args) => run::execute(args, &typed),
         Command::Check(args) => check::execute(args),
         Command::Scenarios(args) => scenarios::execute(args),
         Command::Report(args) => report::execute(args),
         Command::Compare(args) => compare::execute(args),
-        Command::Plan(args) => plan::execute(args),
-        Command::Search(args) => search::execute(args),
-        Command::Inspect(args) => inspect::execute(args),
+        Command::Plan(args) => plan::execute(args, &typed),
+        Command::Search(args) => search::execute(args, &typed),
+        Command::Inspect(args) => inspect::execute(args, &typed),
         Command::Clean(args) => clean::execute(args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man => manual::man(Cli::command()),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use super::terminal;
-use crate::analysis::{self, comparison};
+use crate::analysis::{Analysis, comparison};
 use crate::error::{Context, Error, Exit, Result};
 use crate::report;
 use crate::results::{self, Folder, RUN_FILE, Results};
@@ -47,18 +47,18 @@ pub fn execute(args: Args) -> Result<Exit> {
     if !single || out.is_none() {
         // A run.json that was saved under another name has no folder of its own to rebuild.
         for (folder, (_, results)) in saved.iter().filter(|(place, _)| place.is_dir()) {
-            report::write_all(&Folder::create(folder)?, results)?;
+            report::write_all(&Folder::create(folder)?, &Analysis::of(results))?;
         }
     }
 
-    let mut saved: Vec<_> = saved.into_values().collect();
-    let exit = saved.iter().map(|(_, results)| analysis::exit(results)).max().unwrap_or(Exit::Done);
-    let shown = if single { saved.remove(0).1 } else { comparison::combine(&saved) };
+    let saved: Vec<_> = saved.into_values().collect();
+    let combined = (!single).then(|| comparison::combine(&saved));
+    let shown = combined.as_ref().map_or_else(|| Analysis::of(&saved[0].1), |all| Analysis::of_combined(all, &saved));
     if let Some(out) = &out {
         report::write_all(out, &shown)?;
     }
-    terminal::print(if args.json { report::json(&shown) } else { report::text(&shown) })?;
-    Ok(exit)
+    terminal::print(report::printed(&shown, args.json))?;
+    Ok(shown.exit())
 }
 
 /// A folder for files about other runs. One that holds a run of its own would no longer agree with its `run.json`.

@@ -1,6 +1,7 @@
 //! `run`: measure scenarios, and compare them with the first.
 
 use super::measure::{MeasureFlags, Purpose, measure};
+use super::typed::Typed;
 use crate::error::{Exit, Result};
 use crate::scenario::{self, bundled};
 
@@ -21,7 +22,7 @@ pub struct Args {
     flags: MeasureFlags,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
+pub fn execute(args: Args, typed: &Typed) -> Result<Exit> {
     let scenarios = scenario::load(&args.scenarios, &args.flags.changes.overrides())?;
-    measure(&args.flags, &scenarios, &Purpose::default())
+    measure(&args.flags, typed, &scenarios, &Purpose::default())
 }

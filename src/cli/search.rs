@@ -1,6 +1,7 @@
 //! `search`: the highest rate that holds a latency target.
 
 use super::measure::{MeasureFlags, Purpose, measure};
+use super::typed::Typed;
 use crate::error::{Error, Exit, Result};
 use crate::scenario::{self, Assignment, Span};
 
@@ -24,7 +25,7 @@ pub struct Args {
     flags: MeasureFlags,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
+pub fn execute(args: Args, typed: &Typed) -> Result<Exit> {
     if args.p99 == Span::ZERO || args.p99 > Span::seconds(60) {
         return Err(Error::input("--p99 must be above 0, and at most 60s"));
     }
@@ -40,16 +41,17 @@ pub fn execute(args: Args) -> Result<Exit> {
         let obstacles = [
             ("consumers.per_queue = 0", scenario.consumers.per_queue == 0),
             ("consumers.added", !scenario.consumers.added.is_empty()),
+            ("load.steps", scenario.load.as_ref().is_some_and(|load| !load.steps.is_empty())),
             ("churn", scenario.churn.is_some()),
             ("outage", scenario.outage.is_some()),
             ("measure.plateau", scenario.measure.plateau.is_some()),
         ];
         if let Some((key, _)) = obstacles.into_iter().find(|(_, set)| *set) {
             return Err(Error::input(format!(
-                "{}: a search needs steady consumers and a steady broker, which `{key}` rules out",
+                "{}: a search needs a steady load, steady consumers and a steady broker, which `{key}` rules out",
                 scenario.full_name()
             )));
         }
     }
-    measure(&args.flags, &scenarios, &Purpose { search: Some(args.p99.0), ..Purpose::default() })
+    measure(&args.flags, typed, &scenarios, &Purpose { search: Some(args.p99.0), ..Purpose::default() })
 }

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::error::Category;
 
-use super::policy::{Bounds, Policies};
 use super::survey::{Queue, Subject, Survey, Totals, queue_type};
 use crate::error::{Error, Result};
+use crate::rabbitmq::{Bounds, Policies, Version};
 use crate::scenario::read_text;
 
 /// About two million queues with a binding each.
@@ -80,9 +80,12 @@ fn vhost_of(entry: &Value) -> &str {
 
 pub fn survey(path: &Path) -> Result<Survey> {
     let export = parse(path)?;
-    let mut policies = Policies::new(export.policies.iter().flatten().map(|policy| (vhost_of(policy), policy)));
+    let stated = export.rabbitmq_version.as_ref().or(export.rabbit_version.as_ref()).and_then(Value::as_str);
+    let version = Version::parse(stated.unwrap_or_default());
+    let policies = Policies::new(export.policies.iter().flatten().map(|policy| (vhost_of(policy), policy)), version);
     let operators = export.parameters.iter().flatten().filter(|parameter| parameter["component"] == "operator_policy");
-    let mut operator_policies = Policies::new(operators.map(|parameter| (vhost_of(parameter), &parameter["value"])));
+    let operator_policies =
+        Policies::new(operators.map(|parameter| (vhost_of(parameter), &parameter["value"])), version);
     let default_types: HashMap<_, _> = (export.vhosts.iter().flatten())
         .filter_map(|vhost| {
             let kind = vhost["metadata"]["default_queue_type"].as_str().or(vhost["default_queue_type"].as_str());
@@ -99,23 +102,22 @@ pub fn survey(path: &Path) -> Result<Survey> {
         }
         let stated = declared.arguments["x-queue-type"].as_str().or(declared.kind.as_deref());
         let kind = queue_type(stated.or(default_types.get(vhost).copied()));
-        let applied = policies.bounds(vhost, name, kind).zip(operator_policies.bounds(vhost, name, kind));
+        let applied = policies.bounds(&operator_policies, vhost, name, kind);
         queues.push(Queue {
             vhost: vhost.to_owned(),
             name: name.clone(),
             kind,
             durable: declared.durable != false && declared.durable != "false",
-            bounds: applied.map(|(user, operator)| Bounds::of_arguments(&declared.arguments).and(user).and(operator)),
+            bounds: applied.map(|applied| Bounds::of_arguments(&declared.arguments).under(applied, kind)),
             consumers: None,
             traffic: None,
         });
     }
 
-    let version = export.rabbitmq_version.as_ref().or(export.rabbit_version.as_ref()).and_then(Value::as_str);
     let mut survey = Survey {
         subject: Subject {
             source: path.display().to_string(),
-            rabbitmq_version: version.map(str::to_owned),
+            rabbitmq_version: stated.map(str::to_owned),
             ..Subject::default()
         },
         totals: Totals {

@@ -140,7 +140,7 @@ impl<'a> Model<'a> {
             };
         }
         if let Some(((Some(length), rejects), having)) = commonest(
-            bounds().map(|bounds| (bounds.max_length, bounds.max_length.is_some() && bounds.rejects_when_full)),
+            bounds().map(|bounds| (bounds.max_length, bounds.max_length.is_some() && bounds.rejects_when_full())),
         ) {
             let room = length.saturating_mul(self.count().div_ceil(queues)).min(LONGEST_QUEUE);
             let setting = format!("max_length = {room}");
@@ -175,15 +175,15 @@ impl<'a> Model<'a> {
                     &format!("found: they have {}", counted(connections, "connection")),
                 ),
             };
-        let usable =
-            self.consumers.iter().filter(|it| self.kind != QueueType::Stream || (it.acknowledges && it.prefetch > 0));
-        let prefetch = match commonest(usable.map(|it| (it.prefetch, it.acknowledges))) {
+        let usable = self.consumers.iter().filter_map(|consumer| consumer.prefetch);
+        let usable = usable.filter(|it| self.kind != QueueType::Stream || (it.acknowledges && it.count > 0));
+        let prefetch = match commonest(usable.map(|it| (it.count, it.acknowledges))) {
             Some(((prefetch, acknowledges), having)) => {
                 let basis = format!("found on {} of {}", format::count(having), counted(seen, "consumer"));
                 let ack = if acknowledges { String::new() } else { found("ack = \"auto\"".into(), &basis) };
                 found(format!("prefetch = {}", prefetch.min(u16::MAX.into())), &basis) + &ack
             }
-            None => assumed("prefetch = 10".into(), "no consumer was seen"),
+            None => assumed("prefetch = 10".into(), "no consumer with a prefetch was seen"),
         };
         per_queue + &per_connection + &prefetch + &assumed("work = \"0ms\"".into(), "a broker does not know it")
     }
@@ -286,8 +286,9 @@ mod tests {
 
     use super::*;
     use crate::inspect::budgets::Budgets;
-    use crate::inspect::policy::Bounds;
+    use crate::inspect::survey::Prefetch;
     use crate::inspect::survey::Traffic;
+    use crate::rabbitmq::{Bounds, Overflow};
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
@@ -300,10 +301,11 @@ mod tests {
             [durable, rejects_when_full, dead_letters, acknowledges] in any::<[bool; 4]>(),
             (messages, bytes, prefetch) in (0..1u64 << 30, 0..1u64 << 40, 0..3u64),
         ) {
-            let bounds = Some(Bounds { message_ttl_ms, max_length, other_limit: false, rejects_when_full, dead_letters });
+            let overflow = Some(Overflow::RejectPublish).filter(|_| rejects_when_full);
+            let bounds = Some(Bounds { message_ttl_ms, max_length, overflow, dead_letters, ..Bounds::default() });
             let traffic = Some(Traffic { messages, message_bytes: Some(bytes), ..Traffic::default() });
             let queue = |index| Queue { kind, durable, bounds, traffic: traffic.clone(), ..Queue::named(format!("acme.{}", 700 + index)) };
-            let consumer = |index| Consumer { queue: Some(index), connection: Some(0), prefetch, acknowledges };
+            let consumer = |index| Consumer { queue: Some(index), connection: Some(0), prefetch: Some(Prefetch { count: prefetch, acknowledges }) };
             let (queues, consumers) = ((0..count).map(queue).collect(), Some((0..count).map(consumer).collect()));
             let survey = Survey { queues, consumers, ..Survey::default() };
             let model = Model::of(&survey, &Audit::of(&survey, &Budgets::default())).unwrap();

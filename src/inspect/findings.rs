@@ -222,7 +222,7 @@ fn unbounded_queues(families: &[Family]) -> Option<Finding> {
 }
 
 fn silent_discards(families: &[Family]) -> Option<Finding> {
-    let discards = |queue: &Queue| queue.bounds.is_some_and(|bounds| bounds.discards_silently());
+    let discards = |queue: &Queue| queue.bounds.is_some_and(|bounds| bounds.discards() && !bounds.dead_letters);
     Some(Affected::by(families, |queue| queue.kind != QueueType::Stream && discards(queue))?.finding(
         "no-dead-lettering",
         Severity::Low,
@@ -263,8 +263,9 @@ fn idle(families: &[Family]) -> Option<Finding> {
 
 fn unlimited_prefetch(survey: &Survey) -> Option<Finding> {
     let consumers = survey.consumers.as_ref()?;
-    let automatic = consumers.iter().filter(|consumer| !consumer.acknowledges).count() as u64;
-    let unset = consumers.iter().filter(|consumer| consumer.acknowledges && consumer.prefetch == 0).count() as u64;
+    let prefetches = || consumers.iter().filter_map(|consumer| consumer.prefetch);
+    let automatic = prefetches().filter(|prefetch| !prefetch.acknowledges).count() as u64;
+    let unset = prefetches().filter(|prefetch| prefetch.acknowledges && prefetch.count == 0).count() as u64;
     let causes = [(unset, "with prefetch 0"), (automatic, "with automatic acks")];
     let causes: Vec<_> = causes
         .iter()

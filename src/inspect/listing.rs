@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::families;
-use super::policy::{Bounds, Policies};
 use super::survey::{Queue, Traffic, queue_type};
 use crate::broker::{Http, HttpError};
 use crate::error::Result;
+use crate::rabbitmq::{Bounds, Policies, Version};
 use crate::report::format::counted;
 
 /// The most that the management API gives in one page.
@@ -129,10 +129,11 @@ impl Listing {
                 .then(|| measured["message_stats"]["publish_details"]["rate"].as_f64().unwrap_or(0.0)),
             idle_since: measured["idle_since"].as_str().map(str::to_owned),
         });
+        let kind = queue_type(row.kind.as_deref());
         let queue = Queue {
-            kind: queue_type(row.kind.as_deref()),
+            kind,
             durable: row.durable.unwrap_or(true),
-            bounds: Some(row.arguments.and(policy.map(Bounds::of_policy).unwrap_or_default())),
+            bounds: Some(row.arguments.under(policy.map(Bounds::of_policy).unwrap_or_default(), kind)),
             consumers: measured["consumers"].as_u64(),
             traffic,
             vhost: row.vhost,
@@ -146,17 +147,18 @@ impl Listing {
     }
 
     /// Works out the policies of the queues for which the broker did not state them.
-    pub async fn into_queues(mut self, http: &Http) -> Vec<Queue> {
+    pub async fn into_queues(mut self, http: &Http, version: Version) -> Vec<Queue> {
         if self.entries.values().any(|entry| entry.lacks_policy) {
-            for set in ["policies", "operator-policies"] {
-                let listed = http.json::<Vec<Value>>(&["api", set], &[]).await.ok();
-                let mut policies = listed.map(|listed| {
-                    Policies::new(listed.iter().map(|policy| (policy["vhost"].as_str().unwrap_or_default(), policy)))
-                });
-                for Entry { queue, .. } in self.entries.values_mut().filter(|entry| entry.lacks_policy) {
-                    let added = policies.as_mut().and_then(|it| it.bounds(&queue.vhost, &queue.name, queue.kind));
-                    queue.bounds = queue.bounds.zip(added).map(|(own, added)| own.and(added));
-                }
+            let read = async |set| {
+                let listed = http.json::<Vec<Value>>(&["api", set], &[]).await.ok()?;
+                Some(Policies::listed(&listed, version))
+            };
+            let sets = read("policies").await.zip(read("operator-policies").await);
+            for Entry { queue, .. } in self.entries.values_mut().filter(|entry| entry.lacks_policy) {
+                let added = sets
+                    .as_ref()
+                    .and_then(|(user, operator)| user.bounds(operator, &queue.vhost, &queue.name, queue.kind));
+                queue.bounds = queue.bounds.zip(added).map(|(own, added)| own.under(added, queue.kind));
             }
         }
         self.entries.into_values().map(|entry| entry.queue).collect()

@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use super::definitions::{Bound, count_bindings};
 use super::listing::Listing;
-use super::survey::{Consumer, Headroom, Resource, Subject, Survey, Total, Totals};
+use super::survey::{Consumer, Headroom, Prefetch, Resource, Subject, Survey, Total, Totals};
 use crate::broker::{Address, Http, HttpError};
 use crate::error::{Error, Result};
 use crate::probe::{self, NodeStatus};
+use crate::rabbitmq::Version;
 use crate::report::format::{count, counted, list};
 use crate::results::Gauge;
-use crate::wire::Credentials;
 
 /// A large broker takes seconds over one list.
 const LIST_DEADLINE: Duration = Duration::from_secs(120);
@@ -32,13 +32,7 @@ pub async fn management(address: &Address) -> Result<Http> {
         let address = Address { prometheus_urls: Vec::new(), ..address.clone() };
         return address.reach().await?.require_management().cloned();
     };
-    let or_guest = |part: &Option<String>| part.clone().or(Some("guest".into()));
-    let Credentials { user, password } = &address.credentials;
-    let credentials = match address.endpoints()?.first() {
-        Some(endpoint) => endpoint.credentials(),
-        None => Credentials { user: or_guest(user), password: or_guest(password) },
-    };
-    Http::new(url, &credentials, &address.tls)
+    address.http(url, &address.endpoints()?)
 }
 
 /// Reads the figures of at most `most_queues` queues. `say` is told of slow steps.
@@ -83,7 +77,7 @@ pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Resu
         survey.consumers = seen(&mut survey, "Consumers", consumers(http, &listing).await);
     }
     let Listing { read, unreported, down, sampled, .. } = listing;
-    survey.queues = listing.into_queues(http).await;
+    survey.queues = listing.into_queues(http, Version::parse(version)).await;
     survey.note_unknown_policies();
     if sampled {
         count_consumers(&mut survey);
@@ -175,7 +169,7 @@ async fn consumers(http: &Http, listing: &Listing) -> Result<Vec<Consumer>, Http
         queue: Place,
         prefetch_count: u64,
         ack_required: bool,
-        /// Empty until the channel's own statistics arrive.
+        /// Empty until the channel's own statistics arrive. Only an AMQP 0-9-1 channel has a number from 1 up.
         #[serde(default)]
         channel_details: Value,
     }
@@ -185,7 +179,8 @@ async fn consumers(http: &Http, listing: &Listing) -> Result<Vec<Consumer>, Http
         name: String,
     }
 
-    let columns = [("columns", "queue,prefetch_count,ack_required,channel_details.connection_name")];
+    let columns =
+        [("columns", "queue,prefetch_count,ack_required,channel_details.connection_name,channel_details.number")];
     let rows: Vec<Row> = http.json(&["api", "consumers"], &columns).await?;
     let mut connections = HashMap::new();
     let consumer = |row: Row| {
@@ -194,8 +189,8 @@ async fn consumers(http: &Http, listing: &Listing) -> Result<Vec<Consumer>, Http
         Consumer {
             queue: listing.place_of(row.queue.vhost, row.queue.name),
             connection: connection.map(|name| *connections.entry(name.to_owned()).or_insert(next)),
-            prefetch: row.prefetch_count,
-            acknowledges: row.ack_required,
+            prefetch: (row.prefetch_count > 0 || row.channel_details["number"].as_u64() > Some(0))
+                .then_some(Prefetch { count: row.prefetch_count, acknowledges: row.ack_required }),
         }
     };
     Ok(rows.into_iter().map(consumer).collect())

@@ -8,7 +8,6 @@ mod findings;
 mod listing;
 pub mod live;
 mod mask;
-mod policy;
 mod survey;
 pub mod text;
 

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::policy::Bounds;
+use crate::rabbitmq::Bounds;
 use crate::report::format::counted;
 use crate::results::metric::Unit;
 use crate::scenario::QueueType;
@@ -134,7 +134,14 @@ pub struct Consumer {
     pub queue: Option<usize>,
     /// The same number for consumers that share a connection.
     pub connection: Option<usize>,
-    pub prefetch: u64,
+    /// Absent for a stream or AMQP 1.0 consumer, which grants credit instead.
+    pub prefetch: Option<Prefetch>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Prefetch {
+    /// 0 is unlimited.
+    pub count: u64,
     pub acknowledges: bool,
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use amq_protocol::protocol::{AMQPClass, basic, queue};
 use amq_protocol::types::ShortString;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::lane::Lane;
 use super::setting::{OPEN_CHANNEL, Setting};
@@ -17,15 +18,17 @@ use crate::wire::field_table;
 const CHANNEL: u16 = 1;
 const REPLIES_DEADLINE: Duration = Duration::from_secs(60);
 
-pub async fn visit(setting: Arc<Setting>, lane: Arc<Lane>, churn: Churn, arrival: u32) {
-    let stay = timeout(churn.lifetime.0 + REPLIES_DEADLINE, stay(&setting, &lane, &churn, arrival)).await;
+/// It leaves early once the load has `ended`.
+pub async fn visit(setting: Arc<Setting>, lane: Arc<Lane>, churn: Churn, arrival: u32, ended: CancellationToken) {
+    let longest = churn.lifetime.0.min(setting.topology.scenario.longest_window().0) + REPLIES_DEADLINE;
+    let stay = timeout(longest, stay(&setting, &lane, &churn, arrival, &ended)).await;
     let outcome = stay.unwrap_or_else(|_| Err(Error::run("the broker did not answer in 60 s")));
     if let Err(error) = outcome.or_else(|lost| setting.forgive(lost, "churning client", &lane)) {
         setting.raise(error);
     }
 }
 
-async fn stay(setting: &Setting, lane: &Lane, churn: &Churn, arrival: u32) -> Result<()> {
+async fn stay(setting: &Setting, lane: &Lane, churn: &Churn, arrival: u32, ended: &CancellationToken) -> Result<()> {
     let own = setting.topology.churn_queue(arrival);
     let name = || ShortString::from(own.name.as_str());
     let mut link = setting.connect(arrival as usize).await?;
@@ -55,7 +58,7 @@ async fn stay(setting: &Setting, lane: &Lane, churn: &Churn, arrival: u32) -> Re
             }
         }
     };
-    if let Ok(lost) = timeout(churn.lifetime.0, idle).await {
+    if let Some(Ok(lost)) = ended.run_until_cancelled(timeout(churn.lifetime.0, idle)).await {
         return Err(lost);
     }
 

@@ -1,9 +1,9 @@
 //! One connection's consumers: subscribing, working, acknowledging, and the faults that the scenario asks for.
 
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
-use amq_protocol::protocol::{AMQPClass, basic, channel};
+use amq_protocol::protocol::{AMQPClass, basic, channel, confirm};
 use serde_json::Map;
 use tokio::sync::{mpsc, oneshot};
 
@@ -58,7 +58,22 @@ struct Consumer {
     life: u32,
     messages: u64,
     busy_ns: u64,
-    last_delivery_ns: u64,
+    /// Jobs whose work has begun and not ended.
+    in_hand: u64,
+    /// When it last got a message or finished one.
+    last_active_ns: u64,
+    /// When an outage took it off its queue.
+    away_since_ns: Option<u64>,
+    retries: Retries,
+}
+
+/// Failed deliveries whose copies have gone to the retry queue, by the copy's publish number. Each is acknowledged
+/// only once the broker has confirmed its copy.
+#[derive(Default)]
+struct Retries {
+    published: u64,
+    /// With whether the copy was returned.
+    unconfirmed: BTreeMap<u64, (Job, bool)>,
 }
 
 enum Plan {
@@ -116,7 +131,10 @@ impl Consumers {
                 life: 0,
                 messages: 0,
                 busy_ns: 0,
-                last_delivery_ns: 0,
+                in_hand: 0,
+                last_active_ns: 0,
+                away_since_ns: None,
+                retries: Retries::default(),
             }
         };
         let consumers: Vec<_> = seats.iter().map(consumer).collect();
@@ -142,6 +160,7 @@ impl Consumers {
         if let Err(error) = self.serve(&mut orders).await {
             self.setting.raise(error);
         }
+        (0..self.consumers.len()).for_each(|index| self.end_gap(index, self.setting.window().end));
         let hands = f64::from(self.setting.topology.scenario.consumers.concurrency);
         self.lane.tally().workers.extend(self.consumers.iter().filter_map(|consumer| match consumer.seat {
             Seat::Queue { queue, .. } => {
@@ -200,6 +219,10 @@ impl Consumers {
         let prefetch_count = if works { settings.prefetch } else { DEAD_LETTER_PREFETCH };
         outbox.method(channel_of(index), OPEN_CHANNEL);
         outbox.basic(channel_of(index), basic::AMQPMethod::Qos(basic::Qos { prefetch_count, global: false }));
+        if works && self.setting.topology.scenario.retry_delay().is_some() {
+            let select = confirm::AMQPMethod::Select(confirm::Select { nowait: false });
+            outbox.method(channel_of(index), AMQPClass::Confirm(select));
+        }
         if self.wanted == State::Consuming {
             self.subscribe(index, outbox);
         }
@@ -228,13 +251,26 @@ impl Consumers {
     fn enter(&mut self, index: usize, state: State) {
         let consumer = &mut self.consumers[index];
         self.behind = self.behind + usize::from(state < self.wanted) - usize::from(consumer.state < self.wanted);
-        consumer.state = state;
+        let was_consuming = std::mem::replace(&mut consumer.state, state) == State::Consuming;
         if state <= State::Closing {
             consumer.life += 1;
-            consumer.batch = None;
+            (consumer.batch, consumer.retries) = Default::default();
+            self.lane.tally().counters.in_hand -= std::mem::take(&mut consumer.in_hand);
+            if was_consuming && !self.crashed {
+                consumer.away_since_ns = Some(self.setting.clock.now_ns());
+            }
+        } else if state == State::Consuming {
+            self.end_gap(index, self.setting.clock.now_ns());
         }
         if let Some(waiting) = self.waiting.take_if(|_| self.behind == 0) {
             let _ = waiting.send(());
+        }
+    }
+
+    fn end_gap(&mut self, index: usize, now_ns: u64) {
+        if let Some(since_ns) = self.consumers[index].away_since_ns.take() {
+            let window = &mut self.lane.tally().window;
+            window.longest_gap_ns = window.longest_gap_ns.max(now_ns.saturating_sub(since_ns));
         }
     }
 
@@ -243,8 +279,13 @@ impl Consumers {
     }
 
     fn hear(&mut self, event: Event, outbox: &mut Outbox) {
-        let (Event::Method(number, _) | Event::Delivered(number, ..)) = event else {
-            return;
+        let number = match event {
+            Event::Method(number, _) | Event::Delivered(number, ..) => number,
+            Event::Returned(head) => {
+                let message = Message::decode(&head, self.setting.run);
+                let retries = self.consumers.iter_mut().flat_map(|consumer| consumer.retries.unconfirmed.values_mut());
+                return retries.for_each(|(job, returned)| *returned |= Some(job.message) == message);
+            }
         };
         let index = usize::from(number).wrapping_sub(1);
         if self.crashed || index >= self.consumers.len() {
@@ -253,6 +294,12 @@ impl Consumers {
         match event {
             Event::Delivered(_, delivery, head) if self.consumers[index].state == State::Consuming => {
                 self.receive(index, delivery, &head, outbox)
+            }
+            Event::Method(_, AMQPClass::Basic(basic::AMQPMethod::Ack(ack))) => {
+                self.settle_retries(index, ack.delivery_tag, ack.multiple, true, outbox)
+            }
+            Event::Method(_, AMQPClass::Basic(basic::AMQPMethod::Nack(nack))) => {
+                self.settle_retries(index, nack.delivery_tag, nack.multiple, false, outbox)
             }
             Event::Method(_, AMQPClass::Basic(basic::AMQPMethod::QosOk(_))) => self.enter(index, State::Open),
             Event::Method(_, AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(_))) => self.enter(index, State::Consuming),
@@ -286,7 +333,7 @@ impl Consumers {
             self.plan(index, now_ns + scenario.consumers.downtime.as_ns(), Plan::Return);
         } else if scenario.outage.is_some() {
             self.plan(index, now_ns + RETRY_PAUSE.as_nanos() as u64, Plan::Return);
-        } else if scenario.queues_may_expire() && code == Some(NOT_FOUND) {
+        } else if self.setting.topology.queues_may_expire() && code == Some(NOT_FOUND) {
             self.enter(index, State::Retired);
         } else {
             self.fault = Some(Error::run(format!("the consumer of {} was stopped: {reason}", self.queue_name(index))));
@@ -314,10 +361,15 @@ impl Consumers {
         let now_ns = setting.clock.now_ns();
         tally.counters.delivered += 1;
         // A message back from the retry queue is new to the broker, and comes by the default exchange.
-        tally.counters.redelivered += u64::from(delivery.redelivered || delivery.by_default_exchange);
-        let quiet_since_ns = std::mem::replace(&mut consumer.last_delivery_ns, now_ns);
-        if quiet_since_ns > 0 && now_ns >= setting.window().start {
-            tally.window.longest_gap_ns = tally.window.longest_gap_ns.max(now_ns - quiet_since_ns);
+        if delivery.redelivered || delivery.by_default_exchange {
+            tally.counters.redelivered += 1;
+        } else {
+            setting.limits.delivered(&setting.topology, message, copy, now_ns);
+        }
+        // Time in which nothing was due for the consumer, or it had work of its own, is no gap.
+        let due_since_ns = std::mem::replace(&mut consumer.last_active_ns, now_ns).max(message.planned_ns);
+        if due_since_ns >= setting.window().start && consumer.in_hand == 0 && !delivery.by_default_exchange {
+            tally.window.longest_gap_ns = tally.window.longest_gap_ns.max(now_ns.saturating_sub(due_since_ns));
         }
         drop(tally);
         if let Some(batch) = &mut consumer.batch {
@@ -363,6 +415,7 @@ impl Consumers {
             };
             consumer.busy_ns += counted_ns;
 
+            consumer.in_hand += u64::from(work_ns > 0);
             tally.counters.in_hand += u64::from(work_ns > 0);
             drop(tally);
             match work_ns {
@@ -375,10 +428,12 @@ impl Consumers {
     fn carry_out_plans(&mut self, outbox: &mut Outbox) {
         let now_ns = self.setting.clock.now_ns();
         while let Some(Due(due_ns, (index, life, plan))) = pop_due(&mut self.plans, now_ns) {
-            self.lane.tally().counters.in_hand -= u64::from(matches!(plan, Plan::Finish { .. }));
             match plan {
                 _ if self.crashed || life != self.consumers[index].life => {}
                 Plan::Finish { job, fails } => {
+                    let consumer = &mut self.consumers[index];
+                    (consumer.in_hand, consumer.last_active_ns) = (consumer.in_hand - 1, due_ns);
+                    self.lane.tally().counters.in_hand -= 1;
                     self.finish(index, job, fails, due_ns, outbox);
                     self.start_work(index, due_ns, outbox);
                 }
@@ -393,7 +448,15 @@ impl Consumers {
 
     fn finish(&mut self, index: usize, job: Job, fails: bool, end_ns: u64, outbox: &mut Outbox) {
         self.consumers[index].desk.finish(job);
-        let needs_ack = if fails { self.fail(index, job, outbox) } else { self.succeed(index, job.message, end_ns) };
+        if fails {
+            return self.fail(index, job, end_ns, outbox);
+        }
+        let survived = self.succeed(index, job.message, end_ns);
+        self.settle(index, job, survived, end_ns, outbox);
+    }
+
+    /// Is done with a delivery, and acknowledges it now or with its batch if it needs that.
+    fn settle(&mut self, index: usize, job: Job, needs_ack: bool, end_ns: u64, outbox: &mut Outbox) {
         let settings = &self.setting.topology.scenario.consumers;
         let Some(batch) = &mut self.consumers[index].batch else {
             if needs_ack && settings.ack == Ack::Each {
@@ -440,28 +503,43 @@ impl Consumers {
         !self.crashed
     }
 
-    /// Retries or dead-letters a message. True if the delivery still needs its ack.
-    fn fail(&self, index: usize, job: Job, outbox: &mut Outbox) -> bool {
-        let (setting, channel) = (&self.setting, channel_of(index));
+    /// Retries or dead-letters a message.
+    fn fail(&mut self, index: usize, job: Job, end_ns: u64, outbox: &mut Outbox) {
+        let setting = &self.setting;
         let scenario = &setting.topology.scenario;
         let again = setting.ledger.fail(job.message, self.consumers[index].copy) < scenario.attempts();
-        let counters = &mut self.lane.tally().counters;
-        counters.failed += 1;
-        counters.given_up += u64::from(!again);
-        let delayed = again && scenario.retry_delay().is_some();
-        if delayed {
-            let publication = Publication::new(channel, &setting.topology.retry_queue(), scenario.messages.persistent);
-            let own_queue = |key: &mut Vec<u8>| key.extend(self.queue_name(index).bytes());
-            outbox.publish(
-                &publication,
-                own_queue,
-                &job.message.encode(setting.run),
-                work::size(scenario, job.message),
-            );
-        } else {
-            // Not a nack: RabbitMQ 4.3 does not count those towards a delivery limit.
-            outbox.basic(channel, basic::AMQPMethod::Reject(basic::Reject { delivery_tag: job.tag, requeue: again }));
+        let mut tally = self.lane.tally();
+        tally.counters.failed += 1;
+        tally.counters.given_up += u64::from(!again);
+        drop(tally);
+        if !again || scenario.retry_delay().is_none() {
+            return self.reject(index, job, again, end_ns, outbox);
         }
-        delayed
+        let publication =
+            Publication::new(channel_of(index), &setting.topology.retry_queue(), scenario.messages.persistent);
+        let own_queue = |key: &mut Vec<u8>| key.extend(self.queue_name(index).bytes());
+        outbox.publish(&publication, own_queue, &job.message.encode(setting.run), work::size(scenario, job.message));
+        let retries = &mut self.consumers[index].retries;
+        retries.published += 1;
+        retries.unconfirmed.insert(retries.published, (job, false));
+    }
+
+    fn reject(&mut self, index: usize, job: Job, requeue: bool, end_ns: u64, outbox: &mut Outbox) {
+        // Not a nack: RabbitMQ 4.3 does not count those towards a delivery limit.
+        outbox.basic(channel_of(index), basic::AMQPMethod::Reject(basic::Reject { delivery_tag: job.tag, requeue }));
+        self.settle(index, job, false, end_ns, outbox);
+    }
+
+    /// A delivery whose copy the retry queue did not take goes back to its own queue instead.
+    fn settle_retries(&mut self, index: usize, tag: u64, multiple: bool, confirmed: bool, outbox: &mut Outbox) {
+        let (answered, now_ns) = (if multiple { 0 } else { tag }..=tag, self.setting.clock.now_ns());
+        let answered: Vec<_> = self.consumers[index].retries.unconfirmed.extract_if(answered, |_, _| true).collect();
+        for (_, (job, returned)) in answered {
+            if confirmed && !returned {
+                self.settle(index, job, true, now_ns, outbox);
+            } else {
+                self.reject(index, job, true, now_ns, outbox);
+            }
+        }
     }
 }

@@ -12,11 +12,14 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::churn;
 use super::consumer::{Consumers, Seat, Subscribe};
+use super::drain::Drain;
 use super::lane::{Clock, Lane, Thread};
 use super::ledger::Ledger;
+use super::limits::Limits;
 use super::pace::{Pace, Profile, Schedule};
 use super::publisher::{Kind, Order, Publisher};
 use super::rota::{self, Turns};
@@ -36,10 +39,8 @@ const LEAD_PER_PUBLISHER: Duration = Duration::from_micros(10);
 /// Several times below what a thread can carry. Fewer threads mean fewer wake-ups.
 const MESSAGES_PER_THREAD_PER_S: f64 = 10_000.0;
 const BYTES_LIKE_ONE_MESSAGE: f64 = 16_384.0;
-/// Above this rate, sends that fall in one grain share a wake-up.
-const GRAINED_ABOVE_PER_S: f64 = 1000.0;
-const GRAIN_NS: u64 = 1_000_000;
 const DRAIN_POLL: Duration = Duration::from_millis(20);
+const DEAD_LETTER_LULL: Duration = Duration::from_millis(300);
 
 /// A connection's task. It leaves when `orders` is dropped.
 struct Client<T> {
@@ -115,6 +116,7 @@ impl Fleet {
             next_message: Cell::new(0),
             setting: Arc::new(Setting {
                 ledger: Ledger::new(scenario.clients.count, scenario.copies()),
+                limits: Limits::new(&topology),
                 topology,
                 endpoints,
                 clock,
@@ -164,7 +166,7 @@ impl Fleet {
 
     /// Brings the publishers up to this part of their number.
     pub async fn connect_publishers(&self, part: f64) -> Result<()> {
-        let first = self.share.of(self.setting.topology.publisher_count()).start as usize;
+        let first = self.share.of(self.setting.topology.scenario.publishers.count).start as usize;
         let wanted = further(self.publishers.borrow().len(), self.turns.len(), part);
         let connect = |number| {
             self.launch(&self.publishers, self.lane(number), move |setting, lane, ready, orders| {
@@ -249,7 +251,7 @@ impl Fleet {
 
     /// The time from asking for a load until its warm-up starts.
     pub fn lead(&self) -> Duration {
-        LEAD + LEAD_PER_PUBLISHER * self.setting.topology.publisher_count()
+        LEAD + LEAD_PER_PUBLISHER * self.setting.topology.scenario.publishers.count
     }
 
     /// Runs one load. Its measured window and its timings replace those of any load before.
@@ -271,11 +273,10 @@ impl Fleet {
             };
             let pace = Arc::new(Pace::new(start_ns, profile.warmup, steps, profile.arrivals));
             self.next_message.set(first + pace.due_before(u64::MAX));
-            let grain_ns = if profile.highest_rate() > Some(GRAINED_ABOVE_PER_S) { GRAIN_NS } else { 1 };
             self.send(
                 first..self.next_message.get(),
                 Some(pace),
-                Kind::Paced { grain_ns, catch_up_ns: profile.catch_up.as_ns() },
+                Kind::Paced { catch_up_ns: profile.catch_up.as_ns() },
             )
             .await;
         };
@@ -303,13 +304,17 @@ impl Fleet {
         sleep_until(self.setting.clock.instant(time_ns).into()).await;
     }
 
-    async fn watch_own_cost(&self) {
-        self.sleep_until(self.setting.window().start).await;
-        let (cpu, busy): (_, Vec<_>) = (process_cpu(), self.lanes().map(|lane| lane.busy()).collect());
+    async fn window_ends(&self) {
         // The end may be brought forward.
         while let Some(left_ns) = self.setting.window().end.checked_sub(self.setting.clock.now_ns()) {
             sleep(Duration::from_nanos(left_ns).min(Duration::from_millis(250))).await;
         }
+    }
+
+    async fn watch_own_cost(&self) {
+        self.sleep_until(self.setting.window().start).await;
+        let (cpu, busy): (_, Vec<_>) = (process_cpu(), self.lanes().map(|lane| lane.busy()).collect());
+        self.window_ends().await;
         self.lane(0).tally().window.generator_cpu_ns = (process_cpu() - cpu).as_nanos() as u64;
         for (lane, before) in self.lanes().zip(busy) {
             lane.tally().window.busy_ns = lane.busy().saturating_sub(before).as_nanos() as u64;
@@ -332,56 +337,62 @@ impl Fleet {
         let Some(churn) = &self.setting.topology.scenario.churn else {
             return;
         };
-        let mut visits = JoinSet::new();
-        for arrival in (self.share.index..self.setting.topology.churn_count()).step_by(self.share.count as usize) {
-            self.sleep_until(from_ns + (f64::from(arrival) / churn.rate * 1e9) as u64).await;
-            let lane = self.lane(arrival as usize);
-            visits.spawn_on(churn::visit(self.setting.clone(), lane.clone(), churn.clone(), arrival), &lane.runtime);
-            while visits.try_join_next().is_some() {}
-        }
+        let (mut visits, ended) = (JoinSet::new(), CancellationToken::new());
+        let arrivals = async {
+            for arrival in (self.share.index..self.setting.topology.churn_count()).step_by(self.share.count as usize) {
+                let due_ns = from_ns + (f64::from(arrival) / churn.rate * 1e9) as u64;
+                ended.run_until_cancelled(self.sleep_until(due_ns)).await;
+                if due_ns >= self.setting.window().end {
+                    break;
+                }
+                let lane = self.lane(arrival as usize);
+                let visit = churn::visit(self.setting.clone(), lane.clone(), churn.clone(), arrival, ended.clone());
+                visits.spawn_on(visit, &lane.runtime);
+                while visits.try_join_next().is_some() {}
+            }
+        };
+        let end = async {
+            self.window_ends().await;
+            ended.cancel();
+        };
+        tokio::join!(arrivals, end);
         while visits.join_next().await.is_some() {}
     }
 
-    /// Waits until every message is settled, or none has been for longer than the scenario explains.
+    /// Waits until every message is settled, or the drain has stalled or outlasted all that the scenario explains.
     /// The dead-letter queue is read only now, so that what it held shows in the load's figures.
     pub async fn drain(&self) -> Result<()> {
-        let scenario = &self.setting.topology.scenario;
         self.subscribe().await?;
-        if scenario.has_dead_letter_queue() {
-            let seat = Seat::DeadLetters { share: self.share.index };
-            self.launch(&self.dead_letter_reader, self.lane(0), move |setting, lane, ready, orders| {
-                Consumers::new(setting, lane, 0, &[seat], true).run(ready, orders)
-            })
-            .await?;
-        }
-        let progress = |counters: &Counters| {
-            counters.acked + counters.dead_lettered + counters.failed + counters.duplicated + counters.deduplicated
-        };
-        let consumers = u64::from(scenario.queue_count()) * scenario.consumers_per_queue();
-        let (mut seen, mut seen_at) = (self.counters(), Instant::now());
-        loop {
-            let counters = self.counters();
-            if progress(&counters) > progress(&seen) {
-                (seen, seen_at) = (counters, Instant::now());
-            }
-            // Work in hand is progress too, unless it outlasts the consumer timeout and starts again for ever.
-            if counters.in_hand > 0 && counters.timeouts <= seen.timeouts + consumers {
-                seen_at = Instant::now();
-            }
-            let accounted = counters.acked + counters.dead_lettered + counters.refused * scenario.copies();
-            // One queue of a fanout may reject what the others take, so only the ledger knows for sure.
-            let all_settled =
-                accounted >= counters.published * scenario.copies() && self.setting.ledger.unsettled().accepted == 0;
-            // A crash leaves behind messages that are settled, and will be delivered again.
-            let quiet =
-                counters.crashes == 0 || seen_at.elapsed() > scenario.consumers.downtime.0 + Duration::from_millis(500);
-            if (all_settled && quiet) || seen_at.elapsed() > scenario.longest_lull() {
-                break;
-            }
+        self.open_dead_letters().await?;
+        let (topology, started) = (&self.setting.topology, Instant::now());
+        let mut drain = Drain::new(topology, self.counters());
+        while !drain.is_over(self.counters(), started.elapsed(), || self.setting.ledger.unsettled().accepted == 0) {
             sleep(DRAIN_POLL).await;
         }
         close(&self.dead_letter_reader).await;
         Ok(())
+    }
+
+    /// Reads the dead-letter queue for as long as messages come from it.
+    pub async fn read_dead_letters(&self) -> Result<()> {
+        self.open_dead_letters().await?;
+        let mut seen = None;
+        while seen.replace(self.counters()) != Some(self.counters()) {
+            sleep(DEAD_LETTER_LULL).await;
+        }
+        close(&self.dead_letter_reader).await;
+        Ok(())
+    }
+
+    async fn open_dead_letters(&self) -> Result<()> {
+        if !self.setting.topology.scenario.has_dead_letter_queue() {
+            return Ok(());
+        }
+        let seat = Seat::DeadLetters { share: self.share.index };
+        self.launch(&self.dead_letter_reader, self.lane(0), move |setting, lane, ready, orders| {
+            Consumers::new(setting, lane, 0, &[seat], true).run(ready, orders)
+        })
+        .await
     }
 
     pub async fn close_publishers(&self) {
@@ -389,6 +400,8 @@ impl Fleet {
     }
 
     pub async fn close(&self) {
+        // Publishers leave a few at a time, and the rest must not go on sending meanwhile.
+        self.cut_short();
         tokio::join!(close(&self.publishers), close(&self.consumers), close(&self.dead_letter_reader));
     }
 
@@ -409,6 +422,7 @@ impl Fleet {
     pub fn report(&self) -> Report {
         let mut tally = Tally::default();
         self.lanes().for_each(|lane| tally.merge(&lane.tally()));
-        Report { tally, unsettled: self.setting.ledger.unsettled() }
+        let Setting { ledger, limits, clock, .. } = &*self.setting;
+        Report { tally, unsettled: ledger.unsettled(), removable: limits.removable(ledger, clock.now_ns()) }
     }
 }

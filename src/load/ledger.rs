@@ -2,6 +2,7 @@
 //! gaps, not message count. Pure.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
@@ -151,8 +152,8 @@ impl Ledger {
         *failed
     }
 
-    pub fn unsettled(&self) -> Unsettled {
-        let mut unsettled = Unsettled::default();
+    /// Visits each range of messages that no consumer has settled, with its client, its copy and its fate.
+    pub fn each_unsettled(&self, mut visit: impl FnMut(u32, u32, Range<u64>, Option<Fate>)) {
         for (published, client) in self.published.iter().zip(0..) {
             let fates =
                 self.account(client, 0).irregular.as_ref().map(|irregular| irregular.fates.clone()).unwrap_or_default();
@@ -165,19 +166,25 @@ impl Ledger {
                     None => vec![open],
                 };
                 for gap in gaps {
-                    unsettled.accepted += gap.end - gap.start;
+                    fates.gaps(&gap).for_each(|accepted| visit(client, copy, accepted, None));
                     for (run, fate) in fates.overlapping(&gap) {
-                        let count = run.end.min(gap.end) - run.start.max(gap.start);
-                        unsettled.accepted -= count;
-                        *match fate {
-                            Fate::Rejected => &mut unsettled.rejected,
-                            Fate::Unroutable => &mut unsettled.unroutable,
-                            Fate::Unconfirmed => &mut unsettled.unconfirmed,
-                        } += count;
+                        visit(client, copy, run.start.max(gap.start)..run.end.min(gap.end), Some(*fate));
                     }
                 }
             }
         }
+    }
+
+    pub fn unsettled(&self) -> Unsettled {
+        let mut unsettled = Unsettled::default();
+        self.each_unsettled(|_, _, messages, fate| {
+            *match fate {
+                None => &mut unsettled.accepted,
+                Some(Fate::Rejected) => &mut unsettled.rejected,
+                Some(Fate::Unroutable) => &mut unsettled.unroutable,
+                Some(Fate::Unconfirmed) => &mut unsettled.unconfirmed,
+            } += messages.end - messages.start;
+        });
         unsettled
     }
 }

@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::rota::Turns;
 use crate::scenario::{Arrivals, Scenario, Span, Step};
 
+/// Above this rate sends are planned on a tick, so that several share one wake-up and none is late by it.
+const TICKS_ABOVE_PER_S: f64 = 1000.0;
+const TICK_NS: u64 = 1_000_000;
+
 /// The course of one load.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
@@ -25,7 +29,7 @@ pub struct Profile {
 impl Profile {
     pub fn of(scenario: &Scenario) -> Option<Self> {
         let load = scenario.load.as_ref()?;
-        let duration = scenario.load_duration().max(scenario.measure.plateau.unwrap_or_default());
+        let duration = scenario.longest_window();
         let mut steps = scenario.steps();
         if let Some([only]) = steps.as_deref_mut() {
             only.duration = duration;
@@ -61,7 +65,9 @@ impl Stretch {
         // The root of rate·t + change·t²/2 = own, in the form that holds for a change of 0 too.
         let divisor = self.rate + (self.rate * self.rate + 2.0 * self.rate_change_per_s * own).max(0.0).sqrt();
         let seconds = if own == 0.0 { 0.0 } else { 2.0 * own / divisor };
-        self.start_ns + ((seconds * 1e9).round() as u64).min(self.length_ns - 1)
+        let offset_ns = ((seconds * 1e9).round() as u64).min(self.length_ns - 1);
+        let on_ticks = self.rate + self.rate_change_per_s * seconds > TICKS_ABOVE_PER_S;
+        self.start_ns + if on_ticks { offset_ns - offset_ns % TICK_NS } else { offset_ns }
     }
 }
 
@@ -231,6 +237,18 @@ mod tests {
     fn a_ramp_from_zero_sends_a_quarter_in_its_first_half() {
         let times = times("[load]\nwarmup = '0s'\nsteps = [{ rate = 0, ramp_to = 200, duration = '4s' }]");
         assert_eq!((times.len(), times.partition_point(|time| *time < 2 * SECOND)), (400, 100));
+    }
+
+    #[test]
+    fn a_fast_load_is_planned_on_the_millisecond_so_that_no_send_is_rounded_later() {
+        let times = times("[load]\nrate = 1070\nwarmup = '1s'\nduration = '1s'");
+        assert_eq!((times.len(), times.partition_point(|time| *time < SECOND)), (2140, 1070));
+        assert!(
+            times
+                .iter()
+                .zip(0..)
+                .all(|(time, index)| time % TICK_NS == 0 && time.abs_diff(index * SECOND / 1070) <= TICK_NS)
+        );
     }
 
     #[test]

@@ -36,8 +36,8 @@ pub enum Kind {
     Backlog,
     /// As fast as the broker takes it, until the window ends.
     FlatOut,
-    /// Sends are rounded up to the grain, so that several share one wake-up.
-    Paced { grain_ns: u64, catch_up_ns: u64 },
+    /// Each when it is due, or up to this long after the window has ended.
+    Paced { catch_up_ns: u64 },
 }
 
 struct Sending {
@@ -151,10 +151,10 @@ impl Publisher {
         let (setting, limit) = (&*self.setting, self.window());
         let sending = self.sending.as_mut()?;
         let (now_ns, window) = (setting.clock.now_ns(), setting.window());
-        let (end_ns, give_up_ns, grain_ns) = match sending.order.kind {
-            Kind::Backlog => (u64::MAX, self.confirms.progress_ns + PATIENCE_NS, 1),
-            Kind::FlatOut => (window.end, window.end, 1),
-            Kind::Paced { grain_ns, catch_up_ns } => (window.end, window.end + catch_up_ns, grain_ns),
+        let (end_ns, give_up_ns) = match sending.order.kind {
+            Kind::Backlog => (u64::MAX, self.confirms.progress_ns + PATIENCE_NS),
+            Kind::FlatOut => (window.end, window.end),
+            Kind::Paced { catch_up_ns } => (window.end, window.end + catch_up_ns),
         };
         // A full socket shows as bytes left over from the last round.
         if outbox.waiting_bytes() > 0 {
@@ -167,7 +167,7 @@ impl Publisher {
                 break;
             }
             if planned_ns > now_ns {
-                return Some(planned_ns.next_multiple_of(grain_ns));
+                return Some(planned_ns);
             }
             if limit > 0 && self.confirms.open >= limit {
                 sending.released_ns = None;
@@ -177,6 +177,7 @@ impl Publisher {
                 return Some(give_up_ns);
             }
             let message = Message { client, sequence: setting.ledger.issue(client), planned_ns };
+            setting.limits.published(&setting.topology, message, now_ns);
             let size = work::size(&setting.topology.scenario, message);
             outbox.publish(
                 &self.publication,
@@ -191,6 +192,7 @@ impl Publisher {
             }
             tally.counters.published += 1;
             tally.window.published += u64::from(window.contains(&now_ns));
+            tally.window.planned += u64::from(window.contains(&planned_ns));
             let free_ns = planned_ns.max(*sending.released_ns.get_or_insert(now_ns));
             if due_ns.is_some() && window.contains(&planned_ns) {
                 tally.time(Timing::SendLag, now_ns - planned_ns);
@@ -216,8 +218,10 @@ impl Publisher {
         };
         let mut tally = self.lane.tally();
         if let (Some((_, due_ns)), false) = (next, matches!(order.kind, Kind::FlatOut)) {
-            tally.counters.unsent +=
-                u64::from(due_ns.is_none_or(|due_ns| due_ns < end_ns)) + order.schedule.left_before(end_ns);
+            let left_before =
+                |time_ns| u64::from(due_ns.is_none_or(|due_ns| due_ns < time_ns)) + order.schedule.left_before(time_ns);
+            tally.counters.unsent += left_before(end_ns);
+            tally.window.planned += left_before(end_ns).saturating_sub(left_before(self.setting.window().start));
         }
         let still_blocked_ns =
             self.confirms.blocked_since_ns.map_or(0, |since_ns| self.setting.clock.now_ns() - since_ns);

@@ -37,27 +37,9 @@ impl Turns {
     }
 }
 
-/// Each client's part of the traffic, unless all are equal.
-fn weights(topology: &Topology) -> Option<Vec<f64>> {
-    let scenario = &topology.scenario;
-    let listed = scenario.client_list.as_ref().and_then(|list| list.weights.clone());
-    let noisy_share = scenario.noisy.as_ref().and_then(|noisy| noisy.share);
-    if listed.is_none() && noisy_share.is_none() && scenario.clients.skew == 0.0 {
-        return None;
-    }
-    let mut weights = listed.unwrap_or_else(|| {
-        (1..=scenario.clients.count).map(|rank| f64::from(rank).powf(-scenario.clients.skew)).collect()
-    });
-    let others: f64 = weights[1..].iter().sum();
-    if let (Some(share), true) = (noisy_share, others > 0.0) {
-        weights[0] = others * share / (1.0 - share);
-    }
-    Some(weights)
-}
-
 /// The client of each slot.
 fn cycle(topology: &Topology, order: &[u32]) -> Vec<u32> {
-    let Some(weights) = weights(topology) else {
+    let Some(weights) = topology.client_weights() else {
         return order.to_vec();
     };
     let mut total = 0.0;
@@ -79,7 +61,7 @@ pub fn divide(topology: &Topology, share: Share) -> Vec<Turns> {
     let cycle = cycle(topology, &order);
 
     let queues = share.of(topology.scenario.queue_count());
-    let publishers = share.of(topology.publisher_count()).len();
+    let publishers = share.of(topology.scenario.publishers.count).len();
     let mut owner = vec![u32::MAX; order.len()];
     let held =
         order.into_iter().filter(|client| topology.queue_of(*client).is_none_or(|queue| queues.contains(&queue)));

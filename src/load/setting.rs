@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::lane::{Clock, Lane};
 use super::ledger::Ledger;
+use super::limits::Limits;
 use crate::error::{Error, Result};
 use crate::topology::Topology;
 use crate::wire::{Connection, Endpoint};
@@ -24,6 +25,7 @@ pub struct Setting {
     pub topology: Topology,
     pub endpoints: Vec<Endpoint>,
     pub ledger: Ledger,
+    pub limits: Limits,
     pub clock: Clock,
     /// Tells this process's messages from any others.
     pub run: u64,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Unsettled;
-use crate::results::{Accounts, Histogram, Timing, Worker};
-use crate::scenario::Scenario;
+use super::limits::Removable;
+use crate::results::{Histogram, Timing, Worker};
 
 /// Declares counts that merge field by field, each in its own way.
 macro_rules! counts {
@@ -65,9 +65,12 @@ counts! {
     Window {
         published: saturating_add,
         acked: saturating_add,
+        /// Messages that were planned in it, sent or not.
+        planned: saturating_add,
         /// Sends that were due in it, and those that the generator itself made very late.
         due: saturating_add,
         late_by_generator: saturating_add,
+        /// The longest that a consumer was off its queue, or that a message was kept from one with nothing else to do.
         longest_gap_ns: max,
         /// The busiest thread's time off its wait for events.
         busy_ns: max,
@@ -141,6 +144,7 @@ impl Tally {
 pub struct Report {
     pub tally: Tally,
     pub unsettled: Unsettled,
+    pub removable: Removable,
 }
 
 impl Report {
@@ -150,42 +154,13 @@ impl Report {
         self.unsettled.unroutable += other.unsettled.unroutable;
         self.unsettled.unconfirmed += other.unsettled.unconfirmed;
         self.unsettled.accepted += other.unsettled.accepted;
+        self.removable.aged += other.removable.aged;
+        self.removable.overtaken += other.removable.overtaken;
+        self.removable.overflowed += other.removable.overflowed;
     }
 
     /// Copies that may still be in a queue.
     pub fn missing(&self) -> u64 {
         self.unsettled.accepted + self.unsettled.unconfirmed
-    }
-
-    /// Gives every copy its one outcome. `in_queues` is how many the broker still holds; where it
-    /// could not be asked, what it accepted is taken to be there, since no loss has been shown.
-    pub fn accounts(&self, scenario: &Scenario, in_queues: Option<u64>) -> Accounts {
-        let (counters, Unsettled { rejected, unroutable, unconfirmed, accepted }) =
-            (self.tally.counters, self.unsettled);
-        let confirms = scenario.publishers.confirm_window > 0;
-        let remaining = in_queues.unwrap_or(if confirms { accepted } else { 0 }).min(accepted + unconfirmed);
-        let gone = accepted.saturating_sub(remaining);
-        let dropped = if scenario.discards() { gone } else { 0 };
-        let lost = if confirms { gone - dropped } else { 0 };
-        Accounts {
-            published: counters.published,
-            unsent: counters.unsent,
-            confirmed: counters.confirmed,
-            expected: counters.published * scenario.copies(),
-            acked: counters.acked,
-            dead_lettered: counters.dead_lettered,
-            rejected,
-            unroutable,
-            dropped,
-            remaining,
-            unconfirmed: accepted + unconfirmed - remaining - dropped - lost,
-            lost,
-            redelivered: counters.redelivered,
-            duplicated: counters.duplicated,
-            deduplicated: counters.deduplicated,
-            reordered: counters.reordered,
-            failed: counters.failed,
-            foreign: counters.foreign,
-        }
     }
 }

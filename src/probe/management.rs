@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{NodeStatus, reported};
 use crate::broker::{Http, HttpError};
 use crate::error::Result;
+use crate::results::steady::Statistics;
 use crate::results::{Gauge, Gauges, NodeLimits};
 
 pub(super) const NAME: &str = "the management API";
@@ -61,6 +62,10 @@ pub(super) async fn totals(http: &Http) -> Result<Gauges> {
         (Gauge::Consumers, objects("consumers")),
         (Gauge::QueueDepth, overview["queue_totals"]["messages"].as_f64().or(no_messages_yet)),
     ]))
+}
+
+pub(super) async fn statistics(http: &Http) -> Option<Statistics> {
+    Some(Statistics::reported(&http.json(&["api", "overview"], &[]).await.ok()?))
 }
 
 pub(super) async fn vhost_depth(http: &Http, vhost: &str) -> Option<f64> {

@@ -19,7 +19,8 @@ pub use os::{host, own_rss_bytes};
 
 use crate::broker::{Access, HttpError, PrivateBroker};
 use crate::error::{Error, Result};
-use crate::results::{Gauge, Gauges, NodeLimits};
+use crate::results::steady::Statistics;
+use crate::results::{Discards, Gauge, Gauges, NodeLimits};
 use os::LocalNodes;
 
 /// The broker refreshes its figures every 5 s, so asking more often than this would show nothing.
@@ -29,6 +30,8 @@ const REPORT_LIFETIME: Duration = Duration::from_millis(2500);
 /// A node has no figures until its first collection.
 const FIRST_FIGURES_DEADLINE: Duration = Duration::from_secs(12);
 const USUAL_REFRESH: Duration = Duration::from_secs(5);
+/// Two refreshes of a broker that reports once a minute.
+const SLOWEST_REFRESH: Duration = Duration::from_secs(130);
 
 /// What a node says of itself. It is cheap at any queue count, and up to 11 s old.
 #[derive(Debug, Clone, Default)]
@@ -122,6 +125,7 @@ impl Probe {
         let other_strategy = config_has_strategy || described.iter().any(|node| node.other_memory_strategy);
         let probe = Self { access, nodes: RefCell::default(), local: local.into(), failures: RefCell::default() };
         let asked_at = Instant::now();
+        let nodes_are_listed = private.is_some() || !described.is_empty();
         let statuses = if probe.access.prometheus.is_empty() {
             described
         } else {
@@ -135,7 +139,21 @@ impl Probe {
                     .help("give each node's own address"));
             }
         }
+        if !nodes_are_listed {
+            probe.require_every_peer().await?;
+        }
         Ok(probe)
+    }
+
+    /// Queues and their replicas live on nodes that no client connects to, so those are guarded and counted too.
+    async fn require_every_peer(&self) -> Result<()> {
+        let mut unread = prometheus::peers(&self.access.prometheus[0]).await?;
+        unread.retain(|peer| !self.nodes.borrow().contains_key(peer));
+        if unread.is_empty() {
+            return Ok(());
+        }
+        Err(Error::run(format!("the broker is a cluster, and there is no way to read {}", unread.join(" or ")))
+            .help("give --management-url, or a --prometheus-url for each node"))
     }
 
     async fn ask(&self) -> Vec<Result<NodeStatus, HttpError>> {
@@ -211,6 +229,12 @@ impl Probe {
         period + POLL + if self.access.prometheus.is_empty() { USUAL_REFRESH } else { Duration::ZERO }
     }
 
+    /// The age at which a report shows that its source is stuck, although it answers.
+    pub fn stale_after(&self) -> Duration {
+        let period_known = self.nodes.borrow().values().all(|node| node.refreshed_after[1].is_some());
+        if period_known { 3 * self.lag() } else { SLOWEST_REFRESH }
+    }
+
     /// Each node now. Of its own report, only what was measured after `since` is used.
     pub fn read(&self, since: Option<Instant>) -> Vec<Reading> {
         let (nodes, mut local) = (self.nodes.borrow(), self.local.borrow_mut());
@@ -235,7 +259,6 @@ impl Probe {
     /// answering, or refreshes too seldom.
     pub async fn await_reports(&self, since: Instant) -> bool {
         const SILENCE: Duration = Duration::from_secs(12);
-        const DEADLINE: Duration = Duration::from_secs(130);
         loop {
             let stale: Vec<_> = self
                 .nodes
@@ -246,7 +269,7 @@ impl Probe {
                 .collect();
             if stale.is_empty()
                 || stale.iter().any(|answered_at| answered_at.elapsed() > SILENCE)
-                || since.elapsed() > DEADLINE
+                || since.elapsed() > SLOWEST_REFRESH
             {
                 return stale.is_empty();
             }
@@ -295,6 +318,20 @@ impl Probe {
     /// The Erlang port limit of the first node, which only a full scrape tells.
     pub async fn port_limit(&self) -> Option<f64> {
         prometheus::port_limit(self.access.prometheus.first()?).await
+    }
+
+    pub async fn statistics(&self) -> Option<Statistics> {
+        management::statistics(self.access.management.as_ref()?).await
+    }
+
+    /// Summed over the nodes; absent unless each gives its own.
+    pub async fn discards(&self) -> Option<Discards> {
+        let each = join_all(self.access.prometheus.iter().map(prometheus::discards)).await;
+        each.into_iter().collect::<Option<Vec<_>>>()?.into_iter().reduce(|a, b| Discards {
+            expired: a.expired + b.expired,
+            overflowed: a.overflowed + b.overflowed,
+            delivery_limit: a.delivery_limit + b.delivery_limit,
+        })
     }
 
     pub fn enter_vhost(&mut self, vhost: &str) {

@@ -5,7 +5,7 @@ use prometheus_parse::{Scrape, Value};
 use super::{NodeStatus, reported};
 use crate::broker::{Http, HttpError};
 use crate::error::Result;
-use crate::results::{Gauge, Gauges, NodeLimits};
+use crate::results::{Discards, Gauge, Gauges, NodeLimits};
 
 pub const NAME: &str = "Prometheus";
 
@@ -75,7 +75,30 @@ pub async fn census(http: &Http) -> Result<Gauges> {
     Ok(gauges)
 }
 
+async fn scrape(http: &Http, starts: &[&str]) -> Result<Samples> {
+    Ok(Samples::parse(&http.text(&["metrics"], &[]).await?, starts))
+}
+
 pub async fn port_limit(http: &Http) -> Option<f64> {
     const LIMIT: &[&str] = &["erlang_vm_port_limit"];
-    Samples::parse(&http.text(&["metrics"], &[]).await.ok()?, LIMIT).sum(LIMIT)
+    scrape(http, LIMIT).await.ok()?.sum(LIMIT)
+}
+
+/// These count what a queue discards as well as what it dead-letters.
+pub async fn discards(http: &Http) -> Option<Discards> {
+    const START: &str = "rabbitmq_global_messages_dead_lettered_";
+    let samples = scrape(http, &[START]).await.ok()?;
+    let count = |reason: &str| samples.sum(&[&format!("{START}{reason}_total")]).map(|count| count as u64);
+    Some(Discards {
+        expired: count("expired")?,
+        overflowed: count("maxlen")?,
+        delivery_limit: count("delivery_limit")?,
+    })
+}
+
+/// The other nodes of its cluster that it is connected to.
+pub async fn peers(http: &Http) -> Result<Vec<String>> {
+    let samples = scrape(http, &["erlang_vm_dist_node_state"]).await?;
+    let peers = samples.0.samples.iter().filter_map(|sample| sample.labels.get("peer"));
+    Ok(peers.filter(|peer| !peer.starts_with("rabbitmqcli")).map(str::to_owned).collect())
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::document::brokers;
 use super::{headline, json};
 use crate::analysis::comparison::Comparison;
-use crate::analysis::gate::{DEFAULTS, own_share};
+use crate::analysis::gate;
 use crate::results::metric::Better;
 
 #[derive(Serialize)]
@@ -18,11 +18,12 @@ struct Entry {
     extra: String,
 }
 
-/// The metrics that are gated by default: a fixed set, so that a chart's history has no holes.
-pub fn render(comparison: &Comparison, better: Better) -> String {
-    let names = DEFAULTS.iter().map(|(name, _)| own_share(name, comparison.private()));
-    let metrics: Vec<_> =
-        names.chain(["search.max_rate_per_s".to_owned()]).map(|name| headline::known(&name)).collect();
+/// The metrics that are gated by default: a fixed set, so that a chart's history has no holes. Absent if none was
+/// measured, since the action refuses an empty list.
+pub fn render(comparison: &Comparison, better: Better) -> Option<String> {
+    let gated = gate::defaults(comparison.complete().collect::<Vec<_>>().into_iter());
+    let metrics = gated.into_iter().map(|(metric, _)| metric).chain([headline::known("search.max_rate_per_s")]);
+    let metrics: Vec<_> = metrics.collect();
     let mut entries = Vec::new();
     for group in &comparison.groups {
         let extra = format!(
@@ -41,5 +42,5 @@ pub fn render(comparison: &Comparison, better: Better) -> String {
             }));
         }
     }
-    json::pretty(&entries)
+    (!entries.is_empty()).then(|| json::pretty(&entries))
 }

@@ -48,7 +48,7 @@ fn listed(metric: &Metric, run: &Run) -> bool {
     let ran = |phase| run.checkpoint(phase).is_some() || run.phases.iter().any(|span| span.phase == phase);
     let (family, quantity) = metric.name.split_once('.').unwrap_or_default();
     let due = match (family, quantity) {
-        ("peak" | "growth" | "largest", _) => ran(Phase::Declared),
+        ("peak" | "steady" | "growth" | "largest", _) => ran(Phase::Declared),
         ("latency" | "completion" | "send_lag" | "rate" | "generator", _) | (_, "cpu_us_per_msg") => ran(Phase::Loaded),
         (_, "declare_s") => ran(Phase::Declared),
         (_, "connect_s" | "idle_cpu_percent") => ran(Phase::Connected),

@@ -8,7 +8,7 @@ use crate::analysis::answer::{backlog_only, change};
 use crate::analysis::comparison::{Comparison, Group};
 use crate::analysis::stats;
 use crate::results::metric::Unit;
-use crate::results::{Accounts, Gauge, Phase, Run, Status};
+use crate::results::{Accounts, Gauge, Phase, Run};
 
 /// A gauge as a table names it.
 pub fn gauge_name(gauge: Gauge) -> String {
@@ -34,14 +34,13 @@ fn by_scenario<'a>(title: impl Into<String>, groups: impl IntoIterator<Item = &'
     Table::new(title, [(String::new(), Kind::Label)].into_iter().chain(groups.into_iter().map(heading)))
 }
 
-/// One gauge at each checkpoint. A scenario with no complete run shows how far its partial runs got.
+/// One gauge at each checkpoint. A scenario with no complete run shows how far it got.
 pub fn checkpoints(comparison: &Comparison, gauge: Gauge) -> Option<Table> {
     let mut table = by_scenario(format!("{} at each checkpoint", gauge_name(gauge)), &comparison.groups);
     let mut any_moving = false;
     for phase in Phase::CHECKPOINTS {
         let reading = |group: &Group| {
-            let best = if group.complete().next().is_some() { Status::Complete } else { Status::Partial };
-            let runs = || group.runs.iter().filter(|run| run.status == best);
+            let runs = || group.shown();
             let mean = stats::mean(&runs().filter_map(|run| run.gauge(phase, gauge)).collect::<Vec<_>>())?;
             let moving = runs().filter_map(|run| run.checkpoint(phase)).any(|checkpoint| checkpoint.moving);
             Some((mean, moving && gauge == Gauge::MemoryRssBytes))
@@ -59,10 +58,7 @@ pub fn checkpoints(comparison: &Comparison, gauge: Gauge) -> Option<Table> {
         }
     }
     if any_moving {
-        table.notes.push(
-            "~ Still moving when it was read. A longer measure.settle, or load.duration for loaded, lets it level off."
-                .to_owned(),
-        );
+        table.notes.push("~ Still moving when it was read.".to_owned());
     }
     table.filled()
 }

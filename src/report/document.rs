@@ -13,6 +13,8 @@ use crate::results::metric::Unit;
 use crate::results::{Gauge, Run};
 
 pub struct Document {
+    /// The first line of every output.
+    pub verdict: Finding,
     /// The versions, the machine and the runs' status.
     pub environment: Vec<String>,
     pub tables: Vec<Table>,
@@ -25,6 +27,7 @@ impl Document {
     pub fn of(analysis: &Analysis) -> Self {
         let comparison = &analysis.comparison;
         let mut document = Self {
+            verdict: verdicts::verdict(analysis),
             environment: environment(analysis),
             tables: Vec::new(),
             notes: verdicts::notes(analysis),
@@ -32,7 +35,7 @@ impl Document {
             findings: verdicts::findings(analysis),
         };
         // Held against an earlier command, the gate is the whole question.
-        let alone = verdicts::earlier_baselines(analysis).next().is_none();
+        let alone = analysis.earlier_baselines().next().is_none();
         if let Some(plan) = analysis.planned().filter(|_| alone) {
             document.answer = plan::paragraphs(plan);
             document.tables.extend(plan::tables(plan));
@@ -52,6 +55,11 @@ impl Document {
         document.tables.extend(verdicts::thresholds(analysis));
         document.tables.extend(analysis.gate.iter().flat_map(verdicts::gate));
         document
+    }
+
+    /// The findings that the verdict has not told already.
+    pub fn further_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| !self.verdict.text.contains(&finding.text))
     }
 }
 
@@ -92,7 +100,7 @@ fn environment(analysis: &Analysis) -> Vec<String> {
             host.os,
         ),
     ];
-    let earlier = brokers(verdicts::earlier_baselines(analysis).flat_map(|group| group.runs.iter().copied()));
+    let earlier = brokers(analysis.earlier_baselines().flat_map(|group| group.runs.iter().copied()));
     if !earlier.is_empty() {
         lines.push(format!("The baseline ran with {earlier}."));
     }

@@ -60,6 +60,17 @@ pub fn range(low: &str, high: &str) -> String {
     if low == high { high.to_owned() } else { format!("{}–{high}", low.strip_suffix(unit).unwrap_or(low)) }
 }
 
+/// `64 KiB of memory`, `1 file descriptor`. The noun is given in the plural.
+pub fn amount(number: f64, unit: Unit, noun: &str) -> String {
+    match value(number, unit) {
+        figure if unit == Unit::Bytes => format!("{figure} of {noun}"),
+        figure if figure == "1" => {
+            format!("1 {}", noun.replace("processes", "process").replace("descriptors", "descriptor"))
+        }
+        figure => format!("{figure} {noun}"),
+    }
+}
+
 /// `a, b and c`.
 pub fn list(items: &[String]) -> String {
     match items {

@@ -3,9 +3,17 @@
 use super::format;
 use super::table::{Kind, Table, Tone};
 use crate::analysis::comparison::{Comparison, Group};
-use crate::analysis::stats::{CONFIDENCE, RUNS_FOR_INTERVAL};
-use crate::results::metric::{self, Metric};
-use crate::results::{Phase, Run, Status, Timing};
+use crate::analysis::stats::{self, CONFIDENCE, RUNS_FOR_INTERVAL};
+use crate::results::metric::{self, Metric, Scope, Unit};
+use crate::results::steady::Steady;
+use crate::results::{Gauge, Phase, Run, Status, Timing};
+
+/// The three costs that decide a design, as a sentence names them.
+pub const COSTS: [(Gauge, &str); 3] = [
+    (Gauge::MemoryRssBytes, "memory"),
+    (Gauge::ErlangProcesses, "Erlang processes"),
+    (Gauge::FileDescriptors, "file descriptors"),
+];
 
 /// A row appears once some run has measured it and meets this condition, which keeps the usual table short.
 #[derive(Clone, Copy)]
@@ -16,9 +24,11 @@ enum When {
 }
 
 const ROWS: &[(&str, &str, When)] = &[
-    ("Memory (RSS), total", "largest.memory_rss_bytes", When::Measured),
-    ("Memory (RSS), growth", "growth.memory_rss_bytes", When::Measured),
+    ("Memory (RSS), peak", "peak.memory_rss_bytes", When::Measured),
+    ("Memory (RSS), steady", "steady.memory_rss_bytes", When::Measured),
     ("Memory (Erlang), total", "largest.memory_erlang_bytes", When::Measured),
+    ("Memory (Erlang), growth", "growth.memory_erlang_bytes", When::Run(shared)),
+    ("Memory (RSS), growth", "growth.memory_rss_bytes", When::Run(shared)),
     ("Erlang processes, total", "largest.erlang_processes", When::Measured),
     ("Erlang processes, growth", "growth.erlang_processes", When::Run(shared)),
     ("File descriptors, total", "largest.file_descriptors", When::Measured),
@@ -55,7 +65,7 @@ const ROWS: &[(&str, &str, When)] = &[
     ("Gap in service", "time.service_gap_s", When::Measured),
     ("Clients that came and went", "churn.clients", When::Measured),
     ("Abandoned queues", "churn.abandoned_queues", When::Measured),
-    ("Queues left after the load", "drained.queues", When::Run(|run| run.settings["churn"].is_object())),
+    ("Queues left after the load", "drained.queues", When::Run(Run::has_churn)),
     ("Declare latency p50", "declare.p50_ms", When::Measured),
     ("Declare latency p99", "declare.p99_ms", When::Measured),
     ("Time to declare", "time.declare_s", When::Above(2.0)),
@@ -115,7 +125,7 @@ fn uneven(run: &Run) -> bool {
 /// The label and metric of each row that these scenarios call for. The first is the headline.
 pub fn rows(comparison: &Comparison) -> Vec<(&'static str, &'static Metric)> {
     let wanted = |name: &str, when: When| {
-        comparison.complete().any(|run| match (read(run, name), when) {
+        comparison.groups.iter().flat_map(Group::shown).any(|run| match (read(run, name), when) {
             (None, _) => false,
             (Some(_), When::Measured) => true,
             (Some(value), When::Above(least)) => value > least,
@@ -128,7 +138,8 @@ pub fn rows(comparison: &Comparison) -> Vec<(&'static str, &'static Metric)> {
         .map(|&(label, name, _)| (label, known(name)))
         .collect();
     if !comparison.private() {
-        rows.sort_by_key(|(_, metric)| !metric.name.starts_with("growth."));
+        let costs = comparison.costs();
+        rows.sort_by_key(|(_, metric)| !costs.iter().any(|(_, cost)| cost.name == metric.name));
     }
     rows
 }
@@ -165,14 +176,38 @@ pub fn table(comparison: &Comparison) -> Option<Table> {
     push(Tone::Plain, "Connections", &|group| (format::count(group.typical().shape.connections), String::new()));
     let rows = rows(comparison);
     for (index, (label, metric)) in rows.iter().enumerate() {
-        push(if index == 0 { Tone::Headline } else { Tone::Plain }, label, &|group| {
-            let figure = group.estimate(|run| metric.read(run)).map(|figure| format::estimate(figure, metric.unit));
-            let ratio = comparison.ratio(group, metric).map(format::ratio);
-            (figure.unwrap_or_else(|| format::ABSENT.to_owned()), ratio.unwrap_or_default())
+        let steady = matches!(metric.gauge, Some((Scope::Steady, _)));
+        let estimated = steady && groups.iter().any(estimated);
+        let label = if estimated { format!("{label} (estimate)") } else { (*label).to_owned() };
+        let tone = if index == 0 || (steady && comparison.private()) { Tone::Headline } else { Tone::Plain };
+        push(tone, &label, &|group| {
+            let figure = stats::mean(&group.shown().filter_map(|run| metric.read(run)).collect::<Vec<_>>());
+            let figure =
+                figure.map_or_else(|| format::ABSENT.to_owned(), |figure| format::estimate(figure, metric.unit));
+            (figure, comparison.ratio(group, metric).map(format::ratio).unwrap_or_default())
         });
+        if estimated {
+            push(Tone::Plain, "Steady, interval", &|group| (steady_interval(group), String::new()));
+        }
     }
     table.notes = notes(comparison, ratios);
     (!rows.is_empty()).then_some(table)
+}
+
+fn estimated(group: &Group) -> bool {
+    group.shown().any(|run| run.steady().is_ok_and(|steady| !steady.measured()))
+}
+
+fn steady_interval(group: &Group) -> String {
+    let end = |end: fn(Steady) -> f64| {
+        let ends: Vec<_> = group.shown().filter_map(|run| run.steady().ok()).map(end).collect();
+        Some(format::value(stats::average(&ends)?, Unit::Bytes))
+    };
+    match end(|steady| steady.low).zip(end(|steady| steady.high)) {
+        Some((low, high)) if estimated(group) => format::range(&low, &high),
+        Some(_) => "measured".to_owned(),
+        None => format::ABSENT.to_owned(),
+    }
 }
 
 fn status(group: &Group) -> String {
@@ -183,17 +218,32 @@ fn status(group: &Group) -> String {
 }
 
 fn notes(comparison: &Comparison, ratios: bool) -> Vec<String> {
-    let mut notes = vec!["A total is the largest checkpoint; growth is the total less the baseline.".to_owned()];
+    let mut notes = vec![
+        "The peak is the most that was measured after the baseline, and steady the most that the node reaches if the \
+         load goes on for hours. A total is the largest checkpoint."
+            .to_owned(),
+    ];
+    if comparison.groups.iter().any(|group| group.complete().next().is_none()) {
+        notes.push("A scenario with no complete run shows what was measured until it ended, with no ratio.".to_owned());
+    }
     if ratios {
         notes.push(format!("Each ratio is of its own row, to {}.", comparison.groups[0].label));
     }
     if !comparison.private() {
-        notes.push("The broker was not started for this run, so only growth is the scenario's own.".to_owned());
+        let memory = match comparison.memory_gauge() {
+            Some(_) => "so memory is compared on the growth of Erlang's total",
+            None => "and before RabbitMQ 4.1 Erlang's total is not real memory, so memory has no ratio",
+        };
+        notes.push(format!(
+            "The broker was not started for this run, so only growth over the baseline is the scenario's own. A used \
+             node first fills the RSS that earlier work has freed, {memory}."
+        ));
     }
     notes.push(match comparison.groups.iter().map(|group| group.complete().count()).max().unwrap_or(0) {
         runs @ RUNS_FOR_INTERVAL.. => {
             format!("Means of {runs} runs; ± and brackets are {:.0}% confidence intervals.", CONFIDENCE * 100.0)
         }
+        0 => return notes,
         1 => format!("Measured once; --repeat {RUNS_FOR_INTERVAL} adds confidence intervals."),
         runs => format!("Means of {runs} runs; --repeat {RUNS_FOR_INTERVAL} adds confidence intervals."),
     });

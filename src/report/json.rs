@@ -26,9 +26,11 @@ struct Summary<'a> {
     /// RFC 3339, in UTC.
     started_at: &'a str,
     host: &'a Host,
-    /// 0 done, 1 failed, 3 not valid, 4 inconclusive under --strict.
+    /// 0 passed, 1 failed, 3 not valid, 4 inconclusive under --strict, 130 interrupted.
     exit_code: u8,
-    /// Incomplete runs, lost messages, thresholds and the gate, in words.
+    /// The same in one line, with the first reason.
+    verdict: String,
+    /// Every reason for failing, and then the doubts.
     findings: Vec<String>,
     /// The answer in words, a paragraph each.
     answer: Vec<String>,
@@ -101,6 +103,7 @@ pub fn render(analysis: &Analysis) -> String {
         started_at: &results.started_at,
         host: &results.host,
         exit_code: analysis.exit().code(),
+        verdict: verdicts::verdict(analysis).text,
         findings: verdicts::findings(analysis).into_iter().map(|finding| finding.text).collect(),
         answer: analysis.planned().map_or_else(|| answer::paragraphs(comparison), plan::paragraphs),
         plan: analysis.planned(),

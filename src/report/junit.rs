@@ -1,4 +1,4 @@
-//! `junit.xml`: a test case for each run, threshold and gated metric. It fails exactly when the command does.
+//! `junit.xml`: the verdict, and a test case for each run, threshold and gated metric. It fails exactly when the command does.
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
@@ -7,12 +7,21 @@ use super::{format, verdicts};
 use crate::analysis::Analysis;
 use crate::analysis::comparison::Group;
 use crate::analysis::gate::{Gate, Verdict};
-use crate::error::{Context, Result};
+use crate::analysis::verdict::{self, Reason};
+use crate::error::{Context, Exit, Result};
 
 pub fn render(analysis: &Analysis) -> Result<String> {
-    let mut report = Report::new("queuecost");
+    let (mut report, mut whole) = (Report::new("queuecost"), TestSuite::new("queuecost"));
+    add(&mut whole, "verdict", passed(analysis.exit() == Exit::Done), &verdicts::verdict(analysis).text);
+    report.add_test_suite(whole);
     for group in &analysis.comparison.groups {
         let mut suite = runs(group.name, group);
+        for run in group.complete().filter(|run| run.accounts.is_some() && !run.expects_overload()) {
+            let mut failures = verdict::of_run(group, run).into_iter();
+            let failure = failures.find(|it| matches!(it.reason, Reason::NotCarried(_) | Reason::NoRateHeld { .. }));
+            let message = failure.as_ref().map(verdicts::describe).unwrap_or_default();
+            add(&mut suite, &format!("repeat {} carried its load", run.repeat), passed(failure.is_none()), &message);
+        }
         if group.runs.iter().any(|run| run.accounts.is_some() && !run.loss_expected) {
             let lost: u64 = group.runs.iter().map(|run| run.broken_promises()).sum();
             add(&mut suite, "no message is lost", passed(lost == 0), &format!("{} lost", format::count(lost)));
@@ -23,7 +32,7 @@ pub fn render(analysis: &Analysis) -> Result<String> {
         }
         report.add_test_suite(suite);
     }
-    for group in verdicts::earlier_baselines(analysis) {
+    for group in analysis.earlier_baselines() {
         report.add_test_suite(runs(&format!("baseline: {}", group.name), group));
     }
     report.add_test_suites(analysis.gate.iter().flat_map(gate));
@@ -34,8 +43,8 @@ fn runs(name: &str, group: &Group) -> TestSuite {
     let mut suite = TestSuite::new(name);
     suite.add_property(("broker", brokers(group.runs.iter().copied()).as_str()));
     for run in &group.runs {
-        let (status, message) = match verdicts::incomplete(group, run) {
-            Some(reasons) => (TestCaseStatus::non_success(NonSuccessKind::Error), reasons),
+        let (status, message) = match verdict::incomplete(group, run) {
+            Some(failure) => (TestCaseStatus::non_success(NonSuccessKind::Error), verdicts::describe(&failure)),
             None => (TestCaseStatus::success(), run.notes.join("\n")),
         };
         add(&mut suite, &format!("repeat {} is complete", run.repeat), status, &message);
@@ -50,7 +59,7 @@ fn gate(gate: &Gate) -> Vec<TestSuite> {
     };
     let mut suites = Vec::new();
     for pair in &gate.pairs {
-        let mut suite = TestSuite::new(format!("gate: {}", verdicts::pair_name(pair)));
+        let mut suite = TestSuite::new(format!("gate: {}", pair.name()));
         for judged in &pair.judgements {
             let message = format!("{}: {}", judged.verdict, verdicts::describe_judgement(judged));
             add(&mut suite, &judged.metric, status(judged.verdict), &message);

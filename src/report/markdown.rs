@@ -1,12 +1,12 @@
-//! `summary.md`: the report for a job summary or a pull request. It opens with the verdicts and the answer.
+//! `summary.md`: the report for a job summary or a pull request. It opens with the verdict and the answer.
 
 use super::document::Document;
 use super::format::one_line;
 use super::table::{Kind, Table, Tone};
 
 pub fn render(document: &Document) -> String {
-    let mut blocks = vec!["## queuecost".to_owned()];
-    blocks.extend(document.findings.iter().map(|finding| emphasised(finding.tone, &finding.text)));
+    let mut blocks = vec![emphasised(Tone::Headline, &document.verdict.text), "## queuecost".to_owned()];
+    blocks.extend(document.further_findings().map(|finding| emphasised(finding.tone, &finding.text)));
     blocks.extend(document.answer.iter().map(|paragraph| escape(paragraph)));
     blocks.extend(document.tables.iter().map(table));
     blocks.extend(document.notes.iter().map(|note| format!("Note: {}", escape(note))));

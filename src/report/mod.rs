@@ -3,6 +3,7 @@
 pub mod answer;
 mod benchmark;
 pub mod csv;
+mod deletion;
 pub mod details;
 pub mod document;
 pub mod format;
@@ -12,6 +13,7 @@ mod html;
 pub mod json;
 mod junit;
 pub mod markdown;
+mod memory;
 mod plan;
 pub mod table;
 pub mod terminal;
@@ -19,13 +21,13 @@ pub mod verdicts;
 
 use crate::analysis::Analysis;
 use crate::error::Result;
+use crate::results::Folder;
 use crate::results::metric::Better;
-use crate::results::{Folder, Results};
 use document::Document;
 
 /// Writes every derived file.
-pub fn write_all(folder: &Folder, results: &Results) -> Result<()> {
-    let analysis = Analysis::of(results);
+pub fn write_all(folder: &Folder, analysis: &Analysis) -> Result<()> {
+    let results = analysis.results;
     folder.write("summary.csv", csv::summary(results))?;
     folder.write("comparison.csv", csv::comparison(&analysis.comparison))?;
     folder.write("samples.csv", csv::samples(results))?;
@@ -37,8 +39,8 @@ pub fn write_all(folder: &Folder, results: &Results) -> Result<()> {
     if let Some(plan) = analysis.planned() {
         folder.write("plan.csv", plan::csv(plan))?;
     }
-    folder.write("report.html", html::render(&analysis)?)?;
-    write_exports(folder, &analysis)
+    folder.write("report.html", html::render(analysis)?)?;
+    write_exports(folder, analysis)
 }
 
 /// Writes the files that a CI job reads.
@@ -46,15 +48,16 @@ pub fn write_exports(folder: &Folder, analysis: &Analysis) -> Result<()> {
     folder.write("summary.md", markdown::render(&Document::of(analysis)))?;
     folder.write("summary.json", json::render(analysis))?;
     folder.write("junit.xml", junit::render(analysis)?)?;
-    folder.write("benchmark.json", benchmark::render(&analysis.comparison, Better::Lower))?;
-    folder.write("benchmark-throughput.json", benchmark::render(&analysis.comparison, Better::Higher))
+    for (name, better) in [("benchmark.json", Better::Lower), ("benchmark-throughput.json", Better::Higher)] {
+        match benchmark::render(&analysis.comparison, better) {
+            Some(entries) => folder.write(name, entries)?,
+            None => folder.remove(name)?,
+        }
+    }
+    Ok(())
 }
 
-/// The report for a terminal, with colours that `anstream` strips where they are not wanted.
-pub fn text(results: &Results) -> String {
-    terminal::render(&Document::of(&Analysis::of(results)), terminal::width())
-}
-
-pub fn json(results: &Results) -> String {
-    json::render(&Analysis::of(results))
+/// What a command prints: JSON, or the report with colours that `anstream` strips where they are not wanted.
+pub fn printed(analysis: &Analysis, as_json: bool) -> String {
+    if as_json { json::render(analysis) } else { terminal::render(&Document::of(analysis), terminal::width()) }
 }

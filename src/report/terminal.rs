@@ -1,4 +1,4 @@
-//! The report as text for a terminal or a CI log. It ends with the answer.
+//! The report as text for a terminal or a CI log. It opens with the verdict, and ends with the answer.
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, presets};
@@ -21,7 +21,9 @@ pub fn width() -> usize {
 
 pub fn render(document: &Document, width: usize) -> String {
     let prose = |text: &str| prose(text, width);
-    let mut blocks = vec![document.environment.iter().map(|line| prose(line)).collect::<String>()];
+    // On one line however long, so that `head -1` has all of it.
+    let mut blocks = vec![paint(document.verdict.tone, &one_line(&document.verdict.text))];
+    blocks.push(document.environment.iter().map(|line| prose(line)).collect());
     blocks.extend(document.tables.iter().map(|each| table(each, width)));
     blocks.push(document.notes.iter().map(|note| prose(&format!("Note: {note}"))).collect());
     blocks.extend(document.answer.iter().map(|paragraph| prose(paragraph)));

@@ -1,4 +1,4 @@
-//! What passed and what did not: run statuses, thresholds and the gate, as tables and as sentences.
+//! What passed and what did not: the verdict, thresholds and the gate, as tables and as sentences.
 
 use indexmap::IndexMap;
 
@@ -9,8 +9,9 @@ use crate::analysis::comparison::Group;
 use crate::analysis::gate::{Gate, Judgement, LOSS, Pair, Verdict};
 use crate::analysis::stats::Interval;
 use crate::analysis::thresholds::Check;
+use crate::analysis::verdict::{self, Failure, Overload, Reason};
+use crate::error::Exit;
 use crate::results::metric::{self, Unit};
-use crate::results::{Run, Status};
 
 /// A sentence that decides how a command ends.
 #[derive(Debug, Clone, PartialEq)]
@@ -19,54 +20,104 @@ pub struct Finding {
     pub text: String,
 }
 
-/// Incomplete runs, lost messages, thresholds and the gate, in that order. Empty for a plain, complete run.
+/// The verdict in one line, with the first reason for it.
+pub fn verdict(analysis: &Analysis) -> Finding {
+    let Some(first) = analysis.failures.first() else {
+        return pass(analysis);
+    };
+    let word = match first.exit() {
+        Exit::Interrupted => "Interrupted",
+        Exit::NotValid => "Not valid",
+        Exit::Inconclusive => "Inconclusive",
+        _ => "Failed",
+    };
+    let more = match analysis.failures.len() - 1 {
+        0 => String::new(),
+        more => format!(" ({} below.)", format::counted(more as u64, "more reason")),
+    };
+    Finding { tone: Tone::Bad, text: format!("{word}: {}{more}", describe(first)) }
+}
+
+fn pass(analysis: &Analysis) -> Finding {
+    let (runs, gate) = (&analysis.results.runs, analysis.gate.as_ref().map(Gate::verdict));
+    let load = if runs.iter().any(|run| run.search.is_some()) {
+        "a rate held"
+    } else if runs.iter().any(|run| verdict::overload(run).is_some()) {
+        "the only overload was meant"
+    } else {
+        "every design carried its load"
+    };
+    let held = [
+        Some(load),
+        (!analysis.thresholds.is_empty()).then_some("every threshold passed"),
+        (gate == Some(Verdict::Passed)).then_some("the gate passed"),
+        analysis.plan.is_some().then_some("no known limit is predicted to be reached"),
+    ];
+    let held = format::list(&held.into_iter().flatten().map(str::to_owned).collect::<Vec<_>>());
+    match gate {
+        Some(Verdict::Inconclusive) => {
+            Finding { tone: Tone::Doubtful, text: format!("Passed, but the gate is inconclusive: {held}.") }
+        }
+        _ => Finding { tone: Tone::Good, text: format!("Passed: {held}.") },
+    }
+}
+
+/// Every failure, and then the doubts of the gate and the plan. Empty for a plain, complete run.
 pub fn findings(analysis: &Analysis) -> Vec<Finding> {
-    let mut problems = Vec::new();
-    for group in &analysis.comparison.groups {
-        problems.extend(group.runs.iter().filter_map(|run| incomplete(group, run)));
-        let lost: u64 = group.runs.iter().map(|run| run.broken_promises()).sum();
-        if lost > 0 {
-            problems.push(format!(
-                "{} lost {} that it promised to keep.",
-                group.name,
-                format::counted(lost, "message")
-            ));
+    let failures = analysis.failures.iter().map(|failure| Finding { tone: Tone::Bad, text: describe(failure) });
+    let doubts = analysis.planned().into_iter().flat_map(super::plan::cautions);
+    failures.chain(analysis.gate.iter().flat_map(gate_findings)).chain(doubts).collect()
+}
+
+pub fn describe(Failure { subject, reason }: &Failure) -> String {
+    match reason {
+        Reason::Interrupted => "a signal ended the command before its runs were complete.".to_owned(),
+        Reason::Unfinished { runs: 0, .. } => "no run was measured.".to_owned(),
+        Reason::Unfinished { runs, planned } => format!("only {runs} of the {planned} runs were made."),
+        Reason::Incomplete { status, reasons } => {
+            format!(
+                "{subject} is {status} and is left out of comparisons: {}.",
+                reasons.join("; ").trim_end_matches('.')
+            )
+        }
+        Reason::NotCarried(overload) => format!(
+            "{subject} did not carry its load: {}. If that is the point, set load.expect_overload = true.",
+            describe_overload(overload)
+        ),
+        Reason::Lost { messages } => {
+            format!("{subject} lost {} that it promised to keep.", format::counted(*messages, "message"))
+        }
+        Reason::NoRateHeld { p99_ms } => {
+            format!("{subject} held a p99 latency of {} at no rate.", format::value(*p99_ms, Unit::Milliseconds))
+        }
+        Reason::Threshold(check) => format!("{subject} missed a threshold: {}.", describe_check(check)),
+        Reason::Regressed(judged) => format!("{subject} regressed: {}.", describe_judgement(judged)),
+        Reason::GateUndecided => "the gate cannot tell a regression from noise, and --strict is set.".to_owned(),
+        Reason::NoPlan { why } => format!("{why}."),
+        Reason::NoSteadyState => format!("{subject} reaches no steady state, so no node is large enough for it."),
+        Reason::DoesNotFit { clients, resource } => {
+            format!("{subject} does not fit with {}: it reaches the {resource}.", format::counted(*clients, "client"))
         }
     }
-    for baseline in earlier_baselines(analysis) {
-        let runs = baseline.runs.iter().filter_map(|run| incomplete(baseline, run));
-        problems.extend(runs.map(|problem| format!("In the baseline, {problem}")));
-    }
-    let failed = analysis.thresholds.iter().filter(|check| !check.passed);
-    problems.extend(failed.map(|check| format!("Threshold failed in {}: {}.", check.scenario, describe_check(check))));
-
-    let mut findings: Vec<_> = problems.into_iter().map(|text| Finding { tone: Tone::Bad, text }).collect();
-    if !analysis.thresholds.is_empty() && analysis.thresholds.iter().all(|check| check.passed) {
-        findings.push(Finding { tone: Tone::Good, text: "Every threshold passed.".to_owned() });
-    }
-    findings.extend(analysis.gate.iter().flat_map(gate_findings));
-    findings.extend(analysis.plan.iter().flat_map(super::plan::findings));
-    findings
 }
 
-/// The gate's baselines that another command measured.
-pub fn earlier_baselines<'a>(analysis: &'a Analysis) -> impl Iterator<Item = &'a Group<'a>> {
-    let own = |group: &Group| analysis.results.runs.first().is_some_and(|first| std::ptr::eq(first, group.runs[0]));
-    analysis.gate.iter().flat_map(|gate| &gate.pairs).map(|pair| &pair.baseline).filter(move |group| !own(group))
-}
-
-/// The status of a run that is not complete, with its reasons.
-pub fn incomplete(group: &Group, run: &Run) -> Option<String> {
-    let repeat = if group.runs.len() > 1 { format!(", repeat {},", run.repeat) } else { String::new() };
-    let reasons = run.reasons.join("; ");
-    (run.status != Status::Complete).then(|| {
-        format!(
-            "{}{repeat} is {} and is left out of comparisons: {}.",
-            group.name,
-            run.status,
-            reasons.trim_end_matches('.')
-        )
-    })
+fn describe_overload(overload: &Overload) -> String {
+    let Overload { alarms, planned, not_accepted, still_waiting, timeouts, dropped, limits } = overload;
+    let stopped = match timeouts {
+        0 => String::new(),
+        _ => format!(", after the consumer timeout had taken work back {}", format::counted(*timeouts, "time")),
+    };
+    let alarm = (!alarms.is_empty()).then(|| format!("the broker raised a {} alarm", alarms.join(" and a ")));
+    let fates = [
+        (not_accepted, "were not accepted by the broker".to_owned()),
+        (still_waiting, format!("were still waiting when the drain ended{stopped}")),
+        (dropped, format!("were dropped by {}", format::list(limits))),
+    ];
+    let fates = fates
+        .into_iter()
+        .filter(|(count, _)| **count > 0)
+        .map(|(count, fate)| format!("{} of {} {fate}", format::count(*count), format::counted(*planned, "message")));
+    format::list(&alarm.into_iter().chain(fates).collect::<Vec<_>>())
 }
 
 /// The runs' notes. One that every scenario has stands once.
@@ -143,17 +194,9 @@ pub fn gate(gate: &Gate) -> Vec<Table> {
     gate.pairs.iter().flat_map(|pair| [differences(pair), judgements(pair)]).flatten().collect()
 }
 
-pub fn pair_name(pair: &Pair) -> String {
-    if pair.baseline.name == pair.candidate.name {
-        pair.candidate.name.to_owned()
-    } else {
-        format!("{} against {}", pair.candidate.label, pair.baseline.label)
-    }
-}
-
 fn differences(pair: &Pair) -> Option<Table> {
     let columns = [("", Kind::Label), ("Baseline", Kind::Text), ("Candidate", Kind::Text)];
-    let mut table = Table::new(format!("What differs: {}", pair_name(pair)), columns);
+    let mut table = Table::new(format!("What differs: {}", pair.name()), columns);
     for difference in &pair.differences {
         let sides = [&difference.baseline, &difference.candidate];
         table.push(Tone::Plain, &difference.key, sides.map(|side| side.clone().unwrap_or_else(|| "unset".to_owned())));
@@ -164,7 +207,7 @@ fn differences(pair: &Pair) -> Option<Table> {
 fn judgements(pair: &Pair) -> Option<Table> {
     let figures = ["Baseline", "Candidate", "Change", "Interval", "Allowed"].map(|heading| (heading, Kind::Figure));
     let columns = [("", Kind::Label)].into_iter().chain(figures).chain([("Verdict", Kind::Text)]);
-    let mut table = Table::new(format!("Gate: {}", pair_name(pair)), columns);
+    let mut table = Table::new(format!("Gate: {}", pair.name()), columns);
     for judged in &pair.judgements {
         let cells = [
             Some(format::optional(judged.baseline, judged.unit)),
@@ -247,10 +290,10 @@ fn gate_findings(gate: &Gate) -> Vec<Finding> {
         say(Tone::Doubtful, format!("{name} is in the baseline but not in the candidate."));
     }
     let mut noisy = false;
-    for pair in gate.pairs.iter().filter(|_| verdict != Verdict::Passed) {
+    for pair in gate.pairs.iter().filter(|_| verdict == Verdict::Inconclusive) {
         for judged in pair.judgements.iter().filter(|judged| judged.verdict == verdict) {
             noisy |= judged.change.is_some();
-            say(tone(verdict), format!("{}: {}.", pair_name(pair), describe_judgement(judged)));
+            say(tone(verdict), format!("{}: {}.", pair.name(), describe_judgement(judged)));
         }
     }
     let remark = match verdict {

@@ -32,6 +32,39 @@ pub struct Accounts {
     pub foreign: u64,
 }
 
+/// Copies that one limit removed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    /// In words: `a message TTL of 2s`.
+    pub limit: String,
+    pub messages: u64,
+    /// The scenario set it. Any other is the broker's default or its owner's policy.
+    pub own: bool,
+}
+
+/// The messages that a broker has dead-lettered or discarded, by its own counters.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Discards {
+    pub expired: u64,
+    pub overflowed: u64,
+    pub delivery_limit: u64,
+}
+
+impl Discards {
+    pub fn total(self) -> u64 {
+        self.expired + self.overflowed + self.delivery_limit
+    }
+
+    /// Absent if a counter fell, as it does when a node restarts.
+    pub fn since(self, earlier: Self) -> Option<Self> {
+        Some(Self {
+            expired: self.expired.checked_sub(earlier.expired)?,
+            overflowed: self.overflowed.checked_sub(earlier.overflowed)?,
+            delivery_limit: self.delivery_limit.checked_sub(earlier.delivery_limit)?,
+        })
+    }
+}
+
 impl Accounts {
     /// The ends that a copy can meet; each copy meets exactly one.
     pub fn outcomes(&self) -> [(&'static str, u64); 8] {

@@ -63,6 +63,10 @@ impl Gauge {
         )
     }
 
+    pub fn is_memory(self) -> bool {
+        matches!(self, Self::MemoryRssBytes | Self::MemoryErlangBytes | Self::MemoryUsedBytes)
+    }
+
     /// A cluster's figure: use is summed, free disk is the worst node's.
     pub fn over_nodes(self, values: impl IntoIterator<Item = f64>) -> Option<f64> {
         values.into_iter().reduce(if self == Self::DiskFreeBytes { f64::min } else { |a, b| a + b })

@@ -38,6 +38,12 @@ impl Histogram {
         self.0.record((nanoseconds + 500) / 1000).expect("the histogram resizes itself");
     }
 
+    /// Adds messages that never arrived, as slower than all that did and no faster than `least_ns`.
+    pub fn record_missing(&mut self, count: u64, least_ns: u64) {
+        let slowest = self.0.next_non_equivalent(self.0.max());
+        self.0.record_n(slowest.max(least_ns / 1000), count).expect("the histogram resizes itself");
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.0.add(&other.0).expect("the histogram resizes itself");
     }

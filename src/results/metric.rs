@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
 
+use super::steady::Steady;
 use super::{Accounts, Gauge, NodeLimits, Phase, Run, Series, Signal, Timing};
 use crate::error::{Error, Result, nearest};
 
@@ -98,10 +99,31 @@ figures! {
 
 type Reader = Box<dyn Fn(&Run) -> Option<f64> + Send + Sync>;
 
+/// Which of a gauge's readings a metric is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Scope {
+    #[strum(to_string = "{0}")]
+    At(Phase),
+    Peak,
+    Largest,
+    Growth,
+    Steady,
+    PerWaitingMessage,
+}
+
+impl Scope {
+    pub fn of(self, gauge: Gauge) -> &'static Metric {
+        &CATALOG.0[&format!("{self}.{gauge}")]
+    }
+}
+
 pub struct Metric {
     pub name: String,
     pub unit: Unit,
     pub better: Better,
+    /// Present for a metric that derives from a gauge.
+    pub gauge: Option<(Scope, Gauge)>,
     read: Reader,
 }
 
@@ -163,9 +185,20 @@ impl Run {
         Some(self.largest(gauge).filter(|_| went_on)? - self.gauge(Phase::Baseline, gauge)?)
     }
 
+    /// The most in any checkpoint or sample after the baseline, which holds what the boot left behind.
     pub fn peak(&self, gauge: Gauge) -> Option<f64> {
-        let samples = self.series.samples().filter(|sample| self.undisturbed(sample[0].phase));
-        samples.filter_map(|sample| Series::gauge(sample, gauge)).chain(self.largest(gauge)).reduce(f64::max)
+        self.peak_in(gauge, |phase| self.counts_towards_peak(phase))
+    }
+
+    pub fn counts_towards_peak(&self, phase: Phase) -> bool {
+        phase > Phase::Baseline && self.undisturbed(phase)
+    }
+
+    pub(super) fn peak_in(&self, gauge: Gauge, wanted: impl Fn(Phase) -> bool) -> Option<f64> {
+        let samples = self.series.samples().filter(|sample| wanted(sample[0].phase));
+        let checkpoints = self.checkpoints.iter().filter(|checkpoint| wanted(checkpoint.phase));
+        let readings = checkpoints.filter_map(|checkpoint| checkpoint.gauges.get(&gauge).copied());
+        samples.filter_map(|sample| Series::gauge(sample, gauge)).chain(readings).reduce(f64::max)
     }
 
     /// How far the worst node stayed below its limit.
@@ -191,6 +224,7 @@ struct Catalog(IndexMap<String, Metric>);
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let mut catalog = Catalog::default();
     catalog.add_gauges();
+    catalog.add_steady();
     catalog.add_accounts();
     catalog.add_timings();
     for figure in Figure::iter() {
@@ -208,27 +242,45 @@ impl Catalog {
         unit: Unit,
         better: Better,
         read: impl Fn(&Run) -> Option<f64> + Send + Sync + 'static,
-    ) {
+    ) -> &mut Metric {
         let name = name.into();
-        self.0.insert(name.clone(), Metric { name, unit, better, read: Box::new(read) });
+        self.0.entry(name.clone()).or_insert(Metric { name, unit, better, gauge: None, read: Box::new(read) })
+    }
+
+    fn add_gauge(&mut self, scope: Scope, gauge: Gauge) {
+        let better = if gauge == Gauge::DiskFreeBytes { Better::Higher } else { Better::Lower };
+        let read = move |run: &Run| match scope {
+            Scope::At(phase) => run.gauge(phase, gauge),
+            Scope::Peak => run.peak(gauge),
+            Scope::Largest => run.largest(gauge),
+            Scope::Growth => run.growth(gauge),
+            Scope::Steady => Some(run.steady().ok()?.bytes.round()),
+            Scope::PerWaitingMessage => run.per_waiting_message(gauge),
+        };
+        self.add(format!("{scope}.{gauge}"), gauge.unit(), better, read).gauge = Some((scope, gauge));
     }
 
     fn add_gauges(&mut self) {
-        let better = |gauge| if gauge == Gauge::DiskFreeBytes { Better::Higher } else { Better::Lower };
-        for phase in Phase::CHECKPOINTS {
-            for gauge in Gauge::iter() {
-                self.add(format!("{phase}.{gauge}"), gauge.unit(), better(gauge), move |run| run.gauge(phase, gauge));
-            }
+        for scope in Phase::CHECKPOINTS.map(Scope::At).into_iter().chain([Scope::Peak, Scope::Largest, Scope::Growth]) {
+            let has = |gauge: &Gauge| match scope {
+                Scope::Peak => gauge.sampled(),
+                Scope::Largest => *gauge != Gauge::DiskFreeBytes,
+                _ => true,
+            };
+            Gauge::iter().filter(has).for_each(|gauge| self.add_gauge(scope, gauge));
         }
-        for gauge in Gauge::iter().filter(|gauge| gauge.sampled()) {
-            self.add(format!("peak.{gauge}"), gauge.unit(), better(gauge), move |run| run.peak(gauge));
-        }
-        for gauge in Gauge::iter().filter(|gauge| *gauge != Gauge::DiskFreeBytes) {
-            self.add(format!("largest.{gauge}"), gauge.unit(), better(gauge), move |run| run.largest(gauge));
-        }
-        for gauge in Gauge::iter() {
-            self.add(format!("growth.{gauge}"), gauge.unit(), better(gauge), move |run| run.growth(gauge));
-        }
+    }
+
+    fn add_steady(&mut self) {
+        self.add_gauge(Scope::Steady, Gauge::MemoryRssBytes);
+        let mut add = |name: &str, part: fn(Steady) -> f64| {
+            self.add(name, Unit::Bytes, Better::Lower, move |run| run.steady().ok().map(part).map(f64::round)).gauge =
+                Some((Scope::Steady, Gauge::MemoryRssBytes));
+        };
+        add("steady.memory_rss_low_bytes", |steady| steady.low);
+        add("steady.memory_rss_high_bytes", |steady| steady.high);
+        add("steady.history_bytes", |steady| steady.history);
+        add("steady.write_ahead_log_bytes", |steady| steady.log);
     }
 
     fn add_accounts(&mut self) {
@@ -259,9 +311,7 @@ impl Catalog {
             run.series.samples().filter_map(|sample| Series::signal(sample, Signal::OldestWaitingS)).reduce(f64::max)
         });
         for gauge in [Gauge::MemoryRssBytes, Gauge::MemoryErlangBytes, Gauge::DiskUsedBytes] {
-            self.add(format!("per_waiting_message.{gauge}"), Unit::Bytes, Better::Lower, move |run| {
-                run.per_waiting_message(gauge)
-            });
+            self.add_gauge(Scope::PerWaitingMessage, gauge);
         }
         self.add("headroom.memory_bytes", Unit::Bytes, Better::Higher, |run| {
             run.headroom(Gauge::MemoryUsedBytes, |node| node.memory_bytes)

@@ -5,6 +5,8 @@ mod checkpoint;
 mod histogram;
 pub mod metric;
 mod series;
+pub mod settings;
+pub mod steady;
 mod store;
 
 use std::collections::BTreeMap;
@@ -13,12 +15,14 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use accounts::Accounts;
+pub use accounts::{Accounts, Discards, Removal};
 pub use checkpoint::{Checkpoint, Gauge, Gauges, NodeReading, Phase, PhaseSpan};
 pub use histogram::{Histogram, Timing};
 pub use metric::Figure;
 pub use series::{Row, Series, Signal};
 pub use store::{Folder, RUN_FILE, open};
+
+use crate::rabbitmq::Version;
 
 /// Raised whenever a saved file would no longer open as it is; `store::open` then migrates.
 pub const FORMAT_VERSION: u32 = 1;
@@ -35,6 +39,12 @@ pub struct Results {
     pub host: Host,
     /// In the order in which they ran. The first one's scenario is the baseline.
     pub runs: Vec<Run>,
+    /// How many runs the command set out to make; 0 if that is not known.
+    #[serde(default)]
+    pub planned_runs: usize,
+    /// A signal ended the command before its runs were complete.
+    #[serde(default)]
+    pub interrupted: bool,
     /// Set when every later scenario is to be gated against the first.
     pub gate: Option<GateSettings>,
     /// Set when the runs are the measured sizes of a capacity plan.
@@ -81,6 +91,9 @@ pub struct Run {
     /// The resolved scenario, keyed like its file. Untyped, so that it opens whole in any version.
     pub settings: serde_json::Value,
     pub shape: Shape,
+    /// How the traffic is spread over the queues. Empty if evenly.
+    #[serde(default)]
+    pub queue_shares: Vec<QueueShare>,
     pub broker: BrokerInfo,
     pub status: Status,
     /// Why the run is not complete.
@@ -92,7 +105,10 @@ pub struct Run {
     pub series: Series,
     /// Absent when the run ended before any client existed.
     pub accounts: Option<Accounts>,
-    /// The scenario gives up delivery on purpose, so `lost` is a finding.
+    /// The limits that `accounts.dropped` is put down to.
+    #[serde(default)]
+    pub removals: Vec<Removal>,
+    /// The scenario gives up delivery on purpose, and its fault did strike, so `lost` is a finding.
     pub loss_expected: bool,
     pub histograms: BTreeMap<Timing, Histogram>,
     pub figures: BTreeMap<Figure, f64>,
@@ -105,6 +121,11 @@ pub struct Run {
 impl Run {
     pub fn checkpoint(&self, phase: Phase) -> Option<&Checkpoint> {
         self.checkpoints.iter().find(|checkpoint| checkpoint.phase == phase)
+    }
+
+    /// The copies that the topology makes of each message.
+    pub fn copies(&self) -> u64 {
+        self.accounts.and_then(|accounts| accounts.expected.checked_div(accounts.published)).unwrap_or(1)
     }
 
     /// Lowers the status, never raises it.
@@ -168,6 +189,23 @@ pub struct BrokerInfo {
     /// Where figures were read: "operating system", "Prometheus", "management API".
     pub sources: Vec<String>,
     pub nodes: Vec<NodeLimits>,
+    /// As an existing broker's management API gave them. A private broker's are in the scenario.
+    #[serde(default)]
+    pub statistics: Option<steady::Statistics>,
+}
+
+impl BrokerInfo {
+    pub fn version(&self) -> Version {
+        Version::parse(&self.rabbitmq_version)
+    }
+}
+
+/// Queues that are about equally busy.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct QueueShare {
+    pub queues: u64,
+    /// The share of all published messages that each is sent.
+    pub share: f64,
 }
 
 /// A node's limits. One that is unknown, or that the node is seen to exceed, is absent.

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::{FORMAT_VERSION, Results};
 use crate::error::{Context, Error, Result};
+use crate::secrets;
 
 pub const RUN_FILE: &str = "run.json";
 /// Room that the outputs of a usual run fit in.
@@ -80,6 +81,14 @@ impl Folder {
         write().cannot(format_args!("write {}", target.display()))
     }
 
+    /// Removes a derived file that these results do not have, in case earlier ones did.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        match fs::remove_file(self.path.join(name)) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            removed => removed.cannot(format_args!("remove {}", self.path.join(name).display())),
+        }
+    }
+
     pub fn save(&self, results: &Results) -> Result<()> {
         self.write(RUN_FILE, serde_json::to_vec(results).cannot("encode the results")?)
     }
@@ -107,5 +116,9 @@ pub fn open(path: &Path) -> Result<Results> {
         ))
         .help("open it with a newer queuecost"));
     }
-    serde_json::from_str(text).map_err(|cause| unreadable(&cause))
+    let mut results: Results = serde_json::from_str(text).map_err(|cause| unreadable(&cause))?;
+    // The first release saved the secrets in `broker.config`.
+    results.runs.iter_mut().for_each(|run| secrets::hide(&mut run.settings));
+    results.command.iter_mut().for_each(|argument| *argument = secrets::shown_argument(argument));
+    Ok(results)
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::Session;
-use crate::load::Report;
-use crate::results::{Accounts, Figure, Gauge, Phase, Run, Series, Signal, Status, Worker};
+use crate::load::{Report, Window};
+use crate::results::{Accounts, Figure, Gauge, Phase, Run, Series, Status, Timing, Worker};
 
 const MOST_LISTED_WORKERS: usize = 256;
 /// A baseline whose memory or process count moves by more than this is not steady.
@@ -22,7 +22,7 @@ impl Session<'_> {
             self.record_incidents(report);
         }
 
-        let mut run = self.run.take();
+        let (mut run, window) = (self.run.take(), report.as_ref().map(|report| report.tally.window));
         run.series = series;
         run.phases.last_mut().into_iter().for_each(|last| last.end_s = self.elapsed_s());
         // A limit that a node came to exceed is gone by now; a node that died has none to tell.
@@ -48,7 +48,9 @@ impl Session<'_> {
         if let Some(accounts) = run.accounts {
             self.judge_accounts(&mut run, accounts);
         }
-        note_alarms(&mut run);
+        if let (Some(window), Status::Complete, None) = (window, run.status, self.runner.search) {
+            self.rank_missing(&mut run, window);
+        }
         if !run.broker.private {
             note_baseline(&mut run);
         }
@@ -120,6 +122,37 @@ impl Session<'_> {
         }
     }
 
+    /// Puts what was planned in the window and never arrived into the latencies, as slower than all that did.
+    /// What the scenario's own limits refused or removed was not meant to arrive.
+    fn rank_missing(&self, run: &mut Run, window: Window) {
+        let (Some(accounts), 1..) = (run.accounts, self.scenario.consumers_per_queue()) else { return };
+        let copies = self.scenario.copies();
+        let imposed: u64 = run.removals.iter().filter(|removal| !removal.own).map(|removal| removal.messages).sum();
+        let refused = if run.refuses_when_full() { 0 } else { accounts.rejected };
+        let failed =
+            accounts.unsent * copies + accounts.unconfirmed + accounts.unroutable + accounts.remaining + accounts.lost;
+        let arrived = |run: &Run, timing| run.histograms.get(&timing).map_or(0, |histogram| histogram.0.len());
+        let missing =
+            (window.planned * copies).saturating_sub(arrived(run, Timing::Latency)).min(failed + refused + imposed);
+        if missing == 0 {
+            return;
+        }
+        let phase = |phase| run.phases.iter().find(|span| span.phase == phase);
+        let waited_s = phase(Phase::Loaded)
+            .zip(phase(Phase::Drained))
+            .map_or(0.0, |(loaded, drained)| drained.end_s - loaded.start_s);
+        let others = self.scenario.noisy.as_ref().map(|_| {
+            (Timing::OthersLatency, (missing as f64 * (1.0 - self.topology.first_clients_share())).round() as u64)
+        });
+        for (timing, count) in [(Timing::Latency, missing), (Timing::Completion, missing)].into_iter().chain(others) {
+            run.histograms.entry(timing).or_default().record_missing(count, (waited_s * 1e9) as u64);
+        }
+        run.notes.push(format!(
+            "{missing} messages of the measured window never arrived; the latencies count them as taking {waited_s:.0} s, \
+             which is as long as the run waited"
+        ));
+    }
+
     fn judge_accounts(&self, run: &mut Run, accounts: Accounts) {
         let scenario = self.scenario;
         if !accounts.balanced() {
@@ -130,24 +163,23 @@ impl Session<'_> {
         }
         if accounts.unroutable > 0 {
             let finding = format!("{} messages were returned as unroutable", accounts.unroutable);
-            if scenario.queues_may_expire() || scenario.outage.is_some() {
+            if self.queues_expired.get() || scenario.outage.is_some() {
                 run.notes.push(format!("{finding}, while their queue was expired or away"));
             } else {
                 run.degrade(Status::Invalid, format!("{finding}: a queue or binding of the run was removed"));
             }
         }
         if accounts.remaining > 0 && scenario.consumers_per_queue() > 0 && run.status == Status::Complete {
-            run.degrade(
-                Status::Partial,
-                format!(
-                    "the drain made no progress for {:.0} s, with {} messages left",
-                    scenario.longest_lull().as_secs_f64(),
-                    accounts.remaining
-                ),
-            );
+            run.notes.push(format!(
+                "the drain ended with {} messages left; it ends when none has been settled for {:.0} s, or after {:.0} s",
+                accounts.remaining,
+                self.topology.longest_lull().as_secs_f64(),
+                self.topology.longest_drain().as_secs_f64(),
+            ));
         }
-        if accounts.unsent > 0 && run.status == Status::Complete && self.runner.search.is_none() {
-            run.notes.push(format!("the broker did not take the planned traffic: {} messages were never sent, and are in no latency figure", accounts.unsent));
+        for removal in &run.removals {
+            let whose = if removal.own { "" } else { ", which the scenario did not set" };
+            run.notes.push(format!("{} messages were dropped by {}{whose}", removal.messages, removal.limit));
         }
         if accounts.foreign > 0 {
             run.notes.push(format!(
@@ -163,22 +195,6 @@ impl Session<'_> {
                 "the broker held the publishers to {achieved:.0} of the planned {target:.0} messages a second"
             ));
         }
-    }
-}
-
-fn note_alarms(run: &mut Run) {
-    let raised = |signal| run.series.samples().any(|sample| Series::signal(sample, signal) > Some(0.0));
-    let alarms: Vec<_> = [("memory", Signal::MemoryAlarm), ("disk", Signal::DiskAlarm)]
-        .into_iter()
-        .filter(|(_, signal)| raised(*signal))
-        .map(|(name, _)| name)
-        .collect();
-    let blocked_s = run.figures.get(&Figure::BlockedTime).copied().unwrap_or(0.0);
-    let alarm = if alarms.is_empty() { "an alarm".to_owned() } else { format!("its {} alarm", alarms.join(" and ")) };
-    if blocked_s > 0.0 {
-        run.notes.push(format!("the broker raised {alarm}, and blocked publishers for {blocked_s:.1} s"));
-    } else if !alarms.is_empty() {
-        run.notes.push(format!("the broker reached the level of {alarm}"));
     }
 }
 

@@ -18,6 +18,7 @@ pub enum Step {
     ClosePublishers,
     Load(Profile),
     Drain,
+    ReadDeadLetters,
     /// Closes every connection. The answer to it holds the share's results.
     Close,
 }
@@ -31,6 +32,7 @@ impl Step {
             Self::ClosePublishers => fleet.close_publishers().await,
             Self::Load(profile) => fleet.load(profile).await?,
             Self::Drain => fleet.drain().await?,
+            Self::ReadDeadLetters => fleet.read_dead_letters().await?,
             Self::Close => fleet.close().await,
         }
         Ok(())

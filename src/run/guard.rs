@@ -1,6 +1,5 @@
 //! Keeps a run on somebody else's broker short of an alarm, which would block every publisher there.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -8,6 +7,7 @@ use bytesize::ByteSize;
 use tokio::time::sleep;
 
 use super::Session;
+use super::forecast::{Moment, RoomForecast};
 use crate::error::{Error, Result};
 use crate::probe::Reading;
 use crate::results::Gauge;
@@ -22,10 +22,12 @@ const DISK_MARGIN_BYTES: f64 = (256 << 20) as f64;
 /// Less room than this is not worth another batch.
 const LEAST_ROOM_BYTES: f64 = (4 << 20) as f64;
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// How far back growth is measured: longer than the broker's refresh, so that it always spans one.
-const TREND: Duration = Duration::from_secs(6);
+/// How long a load goes on with no reading of a node: enough for one request to fail and the next to be answered.
+const LONGEST_BLIND: Duration = Duration::from_millis(2500);
 /// The time that stopping takes.
-const BRAKING: Duration = Duration::from_secs(1);
+pub const BRAKING: Duration = Duration::from_secs(1);
+/// With this much room it is looked at less often.
+const PLENTY_BYTES: f64 = 4e9;
 const KIB: f64 = 1024.0;
 
 /// What the worst node has left before the margin, or what one more thing may take of it.
@@ -36,16 +38,18 @@ pub struct Room {
 }
 
 impl Room {
-    pub fn of(nodes: &[Reading]) -> Self {
-        let least = |room: fn(&Reading) -> Option<f64>| nodes.iter().filter_map(room).fold(f64::INFINITY, f64::min);
-        Self {
-            memory_bytes: least(|node| {
-                Some(node.limits.memory_bytes? * (1.0 - MEMORY_MARGIN) - node.gauges.get(&Gauge::MemoryUsedBytes)?)
-            }),
-            disk_bytes: least(|node| {
-                Some(node.gauges.get(&Gauge::DiskFreeBytes)? - node.limits.disk_free_bytes? - DISK_MARGIN_BYTES)
-            }),
-        }
+    /// Absent unless every node has given its memory. One that does not watch its disk has no disk alarm.
+    pub fn of(nodes: &[Reading]) -> Option<Self> {
+        let memory = |node: &Reading| {
+            Some(node.limits.memory_bytes? * (1.0 - MEMORY_MARGIN) - node.gauges.get(&Gauge::MemoryUsedBytes)?)
+        };
+        let disk = |node: &Reading| {
+            Some(node.gauges.get(&Gauge::DiskFreeBytes)? - node.limits.disk_free_bytes? - DISK_MARGIN_BYTES)
+        };
+        Some(Self {
+            memory_bytes: nodes.iter().map(memory).collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min)?,
+            disk_bytes: nodes.iter().filter_map(disk).fold(f64::INFINITY, f64::min),
+        })
     }
 
     // Each cost is about twice the most that has been measured.
@@ -87,6 +91,11 @@ impl Room {
     }
 }
 
+fn blind(progress: &str) -> Error {
+    Error::run(format!("stopped {progress}: the broker gives no fresh figures, so there is no telling how near an alarm it is"))
+        .help("check that its management API or Prometheus answers in time; or, if nobody else depends on it, pass --allow-alarms")
+}
+
 impl Session<'_> {
     fn guarded(&self) -> bool {
         self.runner.existing.is_some_and(|existing| !existing.allow_alarms)
@@ -116,69 +125,53 @@ impl Session<'_> {
 
     async fn next_batch(&self, cost: Room, left: u64, stale: bool, progress: &str) -> Result<u64> {
         let (probe, now) = (&self.site.probe, Instant::now());
-        let known = |nodes: &[Reading]| nodes.iter().all(|node| node.gauges.contains_key(&Gauge::MemoryUsedBytes));
         let nodes = probe.read(None);
+        let room = Room::of(&nodes);
         // Work that is small beside the room need not wait for the broker's next report.
-        if !stale && known(&nodes) && Room::of(&nodes).fits(cost) / 4 >= left {
+        if !stale && room.is_some_and(|room| room.fits(cost) / 4 >= left) {
             return Ok(left);
         }
         sleep(BRAKING).await;
         let live = nodes.iter().all(|node| node.memory_as_of >= Some(now))
-            && Room::of(&nodes).disk_bytes > 4.0 * cost.disk_bytes * left as f64;
+            && room.is_some_and(|room| room.disk_bytes > 4.0 * cost.disk_bytes * left as f64);
         let fresh = live || probe.await_reports(now + BRAKING).await;
-        let nodes = probe.read(None);
-        if !fresh || !known(&nodes) {
-            return Err(Error::run(format!(
-                "stopped {progress}: the broker gives no fresh figures, so there is no telling how near an alarm it is"
-            ))
-            .help(HELP));
-        }
-        let room = Room::of(&nodes);
+        let room = Room::of(&probe.read(None)).filter(|_| fresh).ok_or_else(|| blind(progress))?;
         Some(room.fits(cost)).filter(|batch| *batch > 0).ok_or_else(|| room.stop(progress))
     }
 
-    /// Ends, with the reason, if traffic is about to use up the room. A reading may be seconds
-    /// old, so it counts the messages that have piled up since, and the trend.
+    /// The run's messages that take room on the broker. A log keeps what has been consumed too.
+    fn messages_held(&self) -> f64 {
+        let counters = self.crew.fleet.counters();
+        let consumed =
+            if self.scenario.queues.kind == QueueType::Classic { counters.acked / self.scenario.copies() } else { 0 };
+        counters.published.saturating_sub(counters.refused + consumed) as f64 * f64::from(self.runner.shares())
+    }
+
+    /// Ends, with the reason, if traffic is about to use up the room, or if any node's room is no longer known.
     pub(super) async fn watch_room(&self) -> Error {
         if !self.guarded() {
             return std::future::pending().await;
         }
-        let (cost, started) = (Room::message(self.scenario), Instant::now());
-        let mut history = VecDeque::<(Instant, f64, f64)>::new();
+        let (probe, started) = (&self.site.probe, Instant::now());
+        let (mut forecast, mut latest) = (RoomForecast::new(Room::message(self.scenario)), None);
         loop {
-            let (nodes, now, counters) = (self.site.probe.read(None), Instant::now(), self.crew.fleet.counters());
-            let room = Room::of(&nodes);
-            let consumed = if self.scenario.queues.kind == QueueType::Stream {
-                0
-            } else {
-                counters.acked / self.scenario.copies()
-            };
-            let waiting = (counters.published - counters.refused.min(counters.published)).saturating_sub(consumed)
-                as f64
-                * f64::from(self.runner.shares());
-            history.push_back((now, waiting, room.memory_bytes));
-            history.retain(|(at, ..)| now - *at < 4 * TREND);
-
+            let (nodes, at, held) = (probe.read(None), started.elapsed(), self.messages_held());
+            let progress = format!("{:.0} s into the load, with about {held} messages on the broker", at.as_secs_f64());
             let as_of = nodes.iter().map(|node| node.memory_as_of).min().flatten().unwrap_or(started);
-            let at = |time: Instant| history.iter().rfind(|(at, ..)| *at <= time).unwrap_or(&history[0]);
-            let piled_up = |since| (waiting - at(since).1).max(0.0);
-            let shrinking_per_s =
-                Some(at(now - TREND).2 - room.memory_bytes).filter(|shrunk| shrunk.is_finite()).unwrap_or(0.0)
-                    / TREND.as_secs_f64();
-            let unseen = (piled_up(as_of - BRAKING) * cost.memory_bytes)
-                .max(shrinking_per_s * (now - as_of + BRAKING).as_secs_f64());
-            // Free disk space is polled as seldom as every 10 s, and reported later still.
-            let projected = Room {
-                memory_bytes: room.memory_bytes - unseen,
-                disk_bytes: room.disk_bytes - piled_up(now - 3 * TREND) * cost.disk_bytes,
-            };
-            if projected.memory_bytes <= 0.0 || projected.disk_bytes <= 0.0 {
-                return projected.stop(&format!(
-                    "{:.0} s into the load, with about {waiting} messages waiting",
-                    started.elapsed().as_secs_f64()
-                ));
+            latest = Room::of(&nodes).map(|room| (room, as_of, at)).or(latest);
+            let answered_at = latest.map_or(Duration::ZERO, |(.., answered_at)| answered_at);
+            let stuck = latest.is_some_and(|(_, as_of, _)| as_of.elapsed() > probe.stale_after());
+            if at - answered_at > LONGEST_BLIND || stuck {
+                return blind(&progress);
             }
-            sleep(if room.memory_bytes - 100.0 * unseen > 1e9 { 5 * WATCH_INTERVAL } else { WATCH_INTERVAL }).await;
+            let left = latest.map(|(room, as_of, _)| {
+                forecast.after(Moment { at, held, room }, as_of.saturating_duration_since(started))
+            });
+            match left {
+                Some(left) if left.memory_bytes <= 0.0 || left.disk_bytes <= 0.0 => return left.stop(&progress),
+                Some(left) if left.memory_bytes > PLENTY_BYTES => sleep(3 * WATCH_INTERVAL).await,
+                _ => sleep(WATCH_INTERVAL).await,
+            }
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Runs one scenario on one broker, and turns what happened into a saved run.
 
+mod accounts;
 mod conclude;
 mod crew;
+mod forecast;
 mod guard;
 mod load;
 mod operations;
 mod phases;
+mod policies;
 mod preflight;
 mod search;
 pub mod shares;
@@ -17,12 +20,12 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-pub use preflight::check_before_starting;
+pub use preflight::{check_before_starting, check_version};
 
 use crate::broker::Address;
 use crate::error::{Error, Result};
 use crate::load::{Fleet, Profile};
-use crate::results::{Phase, Row, Run, Status};
+use crate::results::{Discards, Phase, Row, Run, Status};
 use crate::scenario::Scenario;
 use crate::topology::{Share, Topology};
 use crew::Crew;
@@ -70,6 +73,9 @@ struct Session<'a> {
     timeline: RefCell<Timeline>,
     /// How many of the topology's queues may exist.
     declared: Cell<Option<u32>>,
+    /// The broker's counters before anything was published.
+    discarded_before: Cell<Option<Discards>>,
+    queues_expired: Cell<bool>,
     run: RefCell<Run>,
 }
 
@@ -114,7 +120,7 @@ fn blank_run(topology: &Topology, repeat: u32) -> Run {
         origin: scenario.origin.clone(),
         settings: scenario.settings(),
         shape: topology.needs().shape,
-        loss_expected: scenario.expects_loss(),
+        queue_shares: topology.queue_shares(),
         thresholds: scenario.limits_on_metrics(),
         ..Run::default()
     }
@@ -129,7 +135,8 @@ pub fn never_started(scenario: &Scenario, repeat: u32, cause: &Error) -> Run {
 
 impl<'a> Session<'a> {
     fn begin(runner: &'a Runner, scenario: &'a Scenario, site: &'a Site, repeat: u32) -> Result<Self> {
-        let (epoch, topology) = (Instant::now(), Topology::new(scenario, site.namespace(), runner.shares()));
+        let (epoch, mut topology) = (Instant::now(), Topology::new(scenario, site.namespace(), runner.shares()));
+        topology.bounds = site.in_force.bounds;
         let rate = highest_rate(scenario).filter(|_| runner.search.is_none());
         let fleet = Fleet::new(
             topology.clone(),
@@ -138,7 +145,7 @@ impl<'a> Session<'a> {
             epoch,
             rate,
         )?;
-        let run = Run { broker: site.describe(), ..blank_run(&topology, repeat) };
+        let run = Run { broker: site.describe(), notes: site.in_force.notes.clone(), ..blank_run(&topology, repeat) };
         let crew = Crew::new(fleet, runner.leader);
         Ok(Self {
             runner,
@@ -149,6 +156,8 @@ impl<'a> Session<'a> {
             epoch,
             timeline: RefCell::default(),
             declared: Cell::new(None),
+            discarded_before: Cell::new(None),
+            queues_expired: Cell::new(false),
             run: run.into(),
         })
     }

@@ -45,7 +45,7 @@ impl Session<'_> {
         };
         self.enter(Phase::Operations, "restarting the broker");
         let remaining = self.run.borrow().accounts.map_or(0, |accounts| accounts.remaining);
-        let before = self.count_messages(remaining).await?;
+        let before = self.count_at_least(remaining).await?;
         let (mut broker, nodes, started) =
             (broker.lock().await, 0..self.scenario.broker.nodes as usize, Instant::now());
         for node in nodes.clone().rev() {
@@ -59,13 +59,13 @@ impl Session<'_> {
         let usable_at = self.await_queues().await?;
         self.record(Figure::RestartTime, (usable_at - started).as_secs_f64());
         self.record(Figure::MessagesBeforeRestart, before as f64);
-        self.record(Figure::MessagesSurvived, self.count_messages(before).await? as f64);
+        self.record(Figure::MessagesSurvived, self.count_at_least(before).await? as f64);
         Ok(())
     }
 
     /// When the round began in which every durable queue answered. The asking itself is not the broker's time.
     async fn await_queues(&self) -> Result<Instant> {
-        let queues = if self.scenario.queues.durable && !self.scenario.queues_may_expire() {
+        let queues = if self.scenario.queues.durable && !self.topology.queues_may_expire() {
             self.scenario.queue_count()
         } else {
             0
@@ -76,7 +76,7 @@ impl Session<'_> {
             if let Ok(admin) = Admin::open(&self.site.access.amqp).await {
                 let counted = admin.count(queues, |queue| self.topology.queue_name(queue)).await;
                 admin.close().await;
-                if counted.is_ok_and(|(_, present)| present == queues) {
+                if counted.is_ok_and(|count| count.absent == 0) {
                     return Ok(asked_at);
                 }
             }

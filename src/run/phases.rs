@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Session;
 use super::crew::Step;
@@ -13,11 +13,7 @@ use crate::load::Profile;
 use crate::numerals::counted;
 use crate::probe::Wait;
 use crate::results::{Figure, Gauge, Phase, PhaseSpan, Status};
-use crate::topology::SideQueue;
 
-/// A queue's count can trail a requeue by a moment, and a stream's by a tick of 5 s.
-const COUNT_PATIENCE: Duration = Duration::from_secs(7);
-const COUNT_PAUSE: Duration = Duration::from_millis(500);
 /// For the clients of a broken run to leave, on every share.
 const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -25,7 +21,7 @@ impl Session<'_> {
     pub(super) async fn phases(&self) -> Result<()> {
         let wanted = self.scenario.checkpoints();
         if let Some(leader) = self.runner.leader {
-            leader.begin(&self.topology, &self.site.access.amqp[0].uri.vhost).await?;
+            leader.begin(&self.topology, &self.site.access.amqp[0].uri.vhost, self.epoch).await?;
         }
         self.baseline().await?;
         self.declare().await?;
@@ -56,6 +52,9 @@ impl Session<'_> {
 
     async fn baseline(&self) -> Result<()> {
         self.enter(Phase::Baseline, "reading the broker before anything is created");
+        if self.topology.may_discard() || self.site.in_force.unread {
+            self.discarded_before.set(self.site.probe.discards().await);
+        }
         self.settle(Phase::Baseline).await
     }
 
@@ -93,7 +92,7 @@ impl Session<'_> {
     }
 
     async fn connect_publishers(&self) -> Result<Duration> {
-        self.ramp(self.topology.publisher_count().into(), "publishers", Room::connection(1), Step::ConnectPublishers)
+        self.ramp(self.scenario.publishers.count.into(), "publishers", Room::connection(1), Step::ConnectPublishers)
             .await
     }
 
@@ -134,53 +133,6 @@ impl Session<'_> {
         self.settle(Phase::Drained).await
     }
 
-    /// Closes the clients, and gives every message its outcome.
-    async fn account(&self) -> Result<()> {
-        let results = async || {
-            self.crew.perform(Step::Close).await?;
-            self.crew.results().map(|(report, _)| report).ok_or_else(|| Error::run("a share handed in no results"))
-        };
-        let mut report = results().await?;
-        let mut in_queues = 0;
-        if report.missing() > 0 {
-            let may_be_gone = self.scenario.discards() || self.scenario.expects_loss();
-            in_queues = self.count_messages(if may_be_gone { 0 } else { report.unsettled.accepted }).await?;
-            // Whatever has been dead-lettered since the drain is read only after the count, so none falls between.
-            if self.scenario.has_dead_letter_queue() {
-                self.crew.perform(Step::Drain).await?;
-                report = results().await?;
-            }
-        }
-        self.run.borrow_mut().accounts = Some(report.accounts(self.scenario, Some(in_queues)));
-        Ok(())
-    }
-
-    /// The messages in the run's queues. A busy quorum queue answers 0, so a count below `expected` is tried again.
-    pub(super) async fn count_messages(&self, expected: u64) -> Result<u64> {
-        let admin = Admin::open(&self.site.access.amqp).await?;
-        let retries = self
-            .topology
-            .side_queues()
-            .into_iter()
-            .map(|SideQueue(queue)| queue.name)
-            .find(|name| *name == self.topology.retry_queue());
-        let queues = self.scenario.queue_count();
-        let name =
-            |queue| retries.clone().filter(|_| queue == queues).unwrap_or_else(|| self.topology.queue_name(queue));
-        let deadline = Instant::now() + COUNT_PATIENCE;
-        let mut most = 0;
-        for attempt in 0.. {
-            let late = Instant::now() > deadline;
-            most = most.max(admin.count(queues + u32::from(retries.is_some()), name).await?.0);
-            if most >= expected || (late && attempt > 0) {
-                break;
-            }
-            sleep(COUNT_PAUSE).await;
-        }
-        admin.close().await;
-        Ok(most)
-    }
-
     async fn delete(&self) -> Result<()> {
         self.enter(Phase::Deleted, &format!("deleting {}", counted(self.scenario.queue_count().into(), "queue")));
         let started = Instant::now();
@@ -206,10 +158,12 @@ impl Session<'_> {
         self.run.borrow_mut().degrade(Status::Partial, cause.to_string());
         self.runner.observer.say(&format!("{}; cleaning up", cause.message));
         if self.run.borrow().accounts.is_none() {
+            self.crew.fleet.cut_short();
             let _ = timeout(WIND_DOWN_DEADLINE, self.crew.perform(Step::Close)).await;
             self.crew.fleet.close().await;
-            let accounts = self.crew.results().map(|(report, _)| report.accounts(self.scenario, None));
-            self.run.borrow_mut().accounts = accounts;
+            if let Some((report, _)) = self.crew.results() {
+                self.keep_accounts(&report, None);
+            }
         }
         if self.site.private().is_some() { Ok(()) } else { self.remove_topology().await }
     }

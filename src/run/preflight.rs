@@ -5,11 +5,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
 use super::{Runner, guard, site};
-use crate::broker::Access;
+use crate::broker::{Access, Http, HttpError, admin};
 use crate::error::{Error, Result};
 use crate::probe::Probe;
+use crate::rabbitmq::{Version, satisfies};
 use crate::results::{Gauge, NodeLimits};
-use crate::scenario::{Scenario, Size};
+use crate::scenario::{QueueType, Scenario, Size};
 use crate::topology::Topology;
 
 const POOL: &str = "or share connections with consumers.per_connection";
@@ -66,15 +67,17 @@ pub async fn check_before_starting(runner: &Runner<'_>, scenarios: &[Scenario], 
         let Some(existing) = runner.existing else {
             let installation =
                 runner.unless_interrupted(site::installation(scenario, &|line| runner.observer.say(line))).await?;
-            if let Some(major) = installation.version().and_then(|version| version.split('.').next()?.parse().ok()) {
-                check_message_size(scenario, major)?;
+            if let Some(version) = installation.version() {
+                check_version(scenario, Version::parse(&version))?;
             }
             continue;
         };
         let private_only = [
             ("outage", scenario.outage.is_some()),
             ("operations.restart", scenario.operations.restart),
-            ("consumers.hang_after", scenario.consumers.hang_after.is_some()),
+            ("broker.consumer_timeout", scenario.broker.consumer_timeout.is_some()),
+            ("broker.config", !scenario.broker.config.is_empty()),
+            ("broker.path", scenario.broker.path.is_some()),
         ];
         if let Some((key, _)) = private_only.into_iter().find(|(_, set)| *set) {
             return Err(Error::input(format!(
@@ -94,10 +97,18 @@ pub async fn check_before_starting(runner: &Runner<'_>, scenarios: &[Scenario], 
     Ok(())
 }
 
-fn check_message_size(scenario: &Scenario, major_version: u32) -> Result<()> {
+/// Refuses what a private broker of this version cannot do.
+pub fn check_version(scenario: &Scenario, version: Version) -> Result<()> {
+    let timed_out = scenario.queues.kind == QueueType::Quorum || version.times_out_classic_consumers();
+    if scenario.broker.consumer_timeout.is_some() && !timed_out {
+        let message = format!("{}: from RabbitMQ 4.3 only quorum queues have a consumer timeout", scenario.full_name());
+        return Err(Error::input(message).help("set queues.type = \"quorum\", or an earlier broker.version"));
+    }
     let configured = scenario.broker_config().get("max_message_size").and_then(|size| size.parse().ok());
-    let (largest, limit) =
-        (scenario.largest_message(), configured.unwrap_or(Size(if major_version < 4 { 128 << 20 } else { 16 << 20 })));
+    let (largest, limit) = (
+        scenario.largest_message(),
+        configured.unwrap_or(Size(if version.major() < 4 { 128 << 20 } else { 16 << 20 })),
+    );
     if largest <= limit {
         return Ok(());
     }
@@ -106,8 +117,24 @@ fn check_message_size(scenario: &Scenario, major_version: u32) -> Result<()> {
     Err(Error::input(message).help(format!("raise it with broker.config.max_message_size = {}", largest.0)))
 }
 
+/// An existing broker must be the one that the scenario describes, if it describes one.
+fn check_described(scenario: &Scenario, version: &str, nodes: usize) -> Result<()> {
+    let (key, found) = match &scenario.broker {
+        broker if broker.version.as_ref().is_some_and(|wanted| !satisfies(version, wanted)) => {
+            ("version", format!("is RabbitMQ {version}"))
+        }
+        broker if broker.nodes > 1 && broker.nodes as usize != nodes => ("nodes", format!("has {nodes}")),
+        _ => return Ok(()),
+    };
+    Err(Error::input(format!("{} sets `broker.{key}`, and the broker at --url {found}", scenario.full_name()))
+        .help("remove the key, or --url"))
+}
+
 pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Access, probe: &Probe) -> Result<()> {
     let (scenario, needs, nodes) = (&topology.scenario, topology.needs(), probe.read(None));
+    if runner.existing.is_some() {
+        check_described(scenario, &access.server.version, nodes.len())?;
+    }
     let channels = u64::from(scenario.consumers.per_connection).min(needs.shape.consumers);
     if channels > access.server.channel_max.into() {
         let limit = access.server.channel_max;
@@ -119,7 +146,7 @@ pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Acc
     }
     // Connections and queues are spread over the nodes that the clients are given.
     let spread = access.amqp.len() as f64;
-    let fds = needs.broker_fds(scenario, access.server.major_version(), nodes.len() as u64) as f64;
+    let fds = needs.broker_fds(scenario, access.server.series().major(), nodes.len() as u64) as f64;
     let port_limit =
         if runner.existing.is_some() && needs.connections() > 1000 { probe.port_limit().await } else { None };
     for node in &nodes {
@@ -142,7 +169,8 @@ pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Acc
         }
     }
     if runner.existing.is_some_and(|existing| !existing.allow_alarms) {
-        let (room, least) = (guard::Room::of(&nodes), needs.least_memory_bytes() as f64 / spread);
+        let unknown = || Error::run("the broker does not give every node's memory and its limit").help(guard::HELP);
+        let (room, least) = (guard::Room::of(&nodes).ok_or_else(unknown)?, needs.least_memory_bytes() as f64 / spread);
         if room.memory_bytes < least || room.disk_bytes <= 0.0 {
             let left = |bytes: f64| ByteSize(bytes.max(0.0) as u64);
             let lack = if room.disk_bytes <= 0.0 {
@@ -160,28 +188,50 @@ pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Acc
     Ok(())
 }
 
-/// The limits of the vhost and the user, which a new vhost may get by default.
+/// How many of the listed objects have this value in this field.
+async fn in_use(management: &Http, list: &[&str], field: &str, value: &str) -> Result<u64, HttpError> {
+    // Channels are listed only with their statistics.
+    let query: &[_] = if list[1] == "channels" { &[("columns", "user,vhost")] } else { &[("disable_stats", "true")] };
+    let mut used = 0;
+    management.each_item(list, query, |item| used += u64::from(item[field] == value)).await?;
+    Ok(used)
+}
+
+/// The limits of the vhost and the user, less what is in use. A new vhost may get some by default.
 pub async fn check_vhost(topology: &Topology, access: &Access) -> Result<()> {
     let Some(management) = &access.management else {
         return Ok(());
     };
     let (needs, uri) = (topology.needs(), &access.amqp[0].uri);
-    // The sign of life takes a queue and a connection.
-    let wanted = [
-        ("max-queues", needs.shape.queues + needs.churn_queues + 1),
-        ("max-connections", needs.connections() + 1),
-        ("max-channels", needs.shape.channels),
+    let declaring = admin::LEAST_CONNECTIONS.next_multiple_of(access.amqp.len()) as u64;
+    let wanted: [(_, &[&str], _); 3] = [
+        ("max-queues", &["api", "queues", &uri.vhost], needs.shape.queues + needs.churn_queues),
+        ("max-connections", &["api", "connections"], needs.connections().max(declaring)),
+        (
+            "max-channels",
+            &["api", "channels"],
+            (needs.shape.channels + needs.churn_connections).max(declaring * admin::CHANNELS_PER_CONNECTION as u64),
+        ),
     ];
     for (whose, path, name) in
         [("vhost", "vhost-limits", &uri.vhost), ("user", "user-limits", &uri.authority.userinfo.username)]
     {
-        // A user who may not read a limit meets it as the broker's own refusal instead.
-        let limits: Value = management.json(&["api", path, name], &[]).await.unwrap_or_default();
-        for (key, needed) in wanted {
-            if let Some(limit) = limits[0]["value"][key].as_u64().filter(|limit| needed > *limit) {
+        let unreadable =
+            |failure: HttpError| failure.error.during(format_args!("cannot read the limits of {whose} {name}"));
+        let limits: Value = match management.json(&["api", path, name], &[]).await {
+            // A user who may not read a limit meets it as the broker's own refusal instead.
+            Err(failure) if failure.is_refusal() => continue,
+            limits => limits.map_err(unreadable)?,
+        };
+        for (key, list, needed) in wanted {
+            let Some(limit) = limits[0]["value"][key].as_u64() else { continue };
+            let used = in_use(management, list, whose, name).await.map_err(unreadable)?;
+            if needed + used > limit {
                 refuse(
                     &topology.scenario,
-                    format!("a {key} of {needed}, and the limit of {whose} {name} is {limit}"),
+                    format!(
+                        "{needed} more towards {key}, and the limit of {whose} {name} is {limit}, with {used} in use"
+                    ),
                     "have the limit raised, or run fewer clients".into(),
                 )?;
             }

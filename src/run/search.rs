@@ -85,9 +85,7 @@ impl Session<'_> {
         let (scenario, consumers) = (self.scenario, &self.scenario.consumers);
         let hands =
             f64::from(scenario.queue_count()) * f64::from(consumers.per_queue) * f64::from(consumers.concurrency);
-        let work_s =
-            consumers.work.as_s() * (1.0 - consumers.slow_share) + consumers.slow_work.as_s() * consumers.slow_share;
-        hands / work_s / scenario.copies() as f64
+        hands / scenario.mean_work_s() / scenario.copies() as f64
     }
 
     /// A rate that fails is tried once more, so that one stall does not decide the search.

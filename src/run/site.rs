@@ -5,11 +5,14 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::policies::{self, InForce, OWN_PRIORITY};
 use super::{Existing, Runner, preflight};
 use crate::broker::{Access, Installation, PrivateBroker, PrivateSpec, Tenancy};
 use crate::error::{Error, Result};
 use crate::probe::Probe;
+use crate::rabbitmq::Version;
 use crate::results::BrokerInfo;
+use crate::results::steady::Statistics;
 use crate::scenario::{Routing, Scenario};
 use crate::topology::{Namespace, Topology};
 
@@ -26,14 +29,19 @@ pub struct Site {
     pub access: Access,
     pub probe: Probe,
     pub ground: Ground,
+    pub in_force: InForce,
+    statistics: Option<Statistics>,
 }
 
 pub async fn installation(scenario: &Scenario, say: &dyn Fn(&str)) -> Result<Installation> {
     Installation::find(scenario.broker.version.as_deref(), scenario.broker.path.as_deref(), say).await
 }
 
-fn private_spec(scenario: &Scenario, connections: u64) -> PrivateSpec {
+fn private_spec(scenario: &Scenario, connections: u64, version: Version) -> PrivateSpec {
     let mut config = scenario.broker_config();
+    if !scenario.queues.durable && !version.permits_transient_queues() {
+        config.entry("deprecated_features.permit.transient_nonexcl_queues".into()).or_insert("true".into());
+    }
     let mut erlang_flags = format!("+Q {}", (4 * connections).max(65_536));
     if let Some(timeout) = scenario.broker.consumer_timeout {
         config.insert("consumer_timeout".into(), timeout.as_ms().to_string());
@@ -61,7 +69,8 @@ impl Site {
     async fn start(runner: &Runner<'_>, topology: &Topology) -> Result<Self> {
         let (scenario, connections) = (&topology.scenario, topology.needs().connections());
         let installation = installation(scenario, &|line| runner.observer.say(line)).await?;
-        let broker = PrivateBroker::start(&installation, &private_spec(scenario, connections)).await?;
+        let version = Version::parse(&installation.version().unwrap_or_default());
+        let broker = PrivateBroker::start(&installation, &private_spec(scenario, connections, version)).await?;
         let mut access = broker.access().await?;
         // On Linux all of 127.0.0.0/8 is loopback.
         if cfg!(target_os = "linux") && connections > CONNECTIONS_PER_SOURCE {
@@ -73,7 +82,8 @@ impl Site {
             scenario.broker_config().get("vm_memory_calculation_strategy").is_some_and(|strategy| strategy != "rss");
         let probe = Probe::open(access.clone(), Some(&broker), other_strategy).await?;
         preflight::check_broker(runner, topology, &access, &probe).await?;
-        Ok(Self { access, probe, ground: Ground::Private(Mutex::new(broker).into()) })
+        let in_force = policies::find(topology, &access, true).await?;
+        Ok(Self { access, probe, ground: Ground::Private(Mutex::new(broker).into()), in_force, statistics: None })
     }
 
     async fn move_in(runner: &Runner<'_>, existing: &Existing, topology: &Topology) -> Result<Self> {
@@ -81,22 +91,30 @@ impl Site {
             let access = existing.address.reach().await?;
             let probe = Probe::open(access.clone(), None, false).await?;
             preflight::check_broker(runner, topology, &access, &probe).await?;
-            Ok((access, probe))
+            let statistics = probe.statistics().await;
+            Ok((access, probe, statistics))
         };
-        let (mut access, mut probe) = runner.unless_interrupted(look).await?;
+        let (mut access, mut probe, statistics) = runner.unless_interrupted(look).await?;
         // Not to be interrupted: it would leave a vhost behind.
         let tenancy = Tenancy::take(&access, &existing.prefix).await?;
         let vhost = &tenancy.claim.vhost;
         access.amqp = access.amqp.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
         probe.enter_vhost(vhost);
-        if let Err(error) = preflight::check_vhost(topology, &access).await {
-            return tenancy.release().await.and(Err(error));
-        }
+        let vet = async {
+            preflight::check_vhost(topology, &access).await?;
+            policies::find(&Topology::new(&topology.scenario, tenancy.namespace(), runner.shares()), &access, false)
+                .await
+        };
+        let in_force = match runner.unless_interrupted(vet).await {
+            Ok(in_force) => in_force,
+            Err(error) => return tenancy.release().await.and(Err(error)),
+        };
         runner.observer.say(&match &tenancy.claim.prefix {
             Some(prefix) => format!("working in vhost {vhost}, under the prefix {prefix}"),
             None => format!("working in the new vhost {vhost}"),
         });
-        Ok(Self { access, probe, ground: Ground::Existing(tenancy.into()) })
+        in_force.notes.iter().for_each(|note| runner.observer.say(note));
+        Ok(Self { access, probe, ground: Ground::Existing(tenancy.into()), in_force, statistics })
     }
 
     /// Present when the vhost is not the run's own.
@@ -121,6 +139,7 @@ impl Site {
             private: self.private().is_some(),
             sources: self.probe.sources(),
             nodes: self.probe.limits(),
+            statistics: self.statistics.clone(),
         }
     }
 
@@ -136,8 +155,7 @@ impl Site {
         };
         let (management, path) =
             (self.access.require_management()?, ["api", "policies", &self.access.amqp[0].uri.vhost, &name]);
-        // Only one policy applies to a queue, so this one must outrank any that the vhost has.
-        let policy = json!({ "pattern": topology.policy_pattern(), "apply-to": "queues", "priority": 1_000_000, "definition": definition });
+        let policy = json!({ "pattern": topology.policy_pattern(), "apply-to": "queues", "priority": OWN_PRIORITY, "definition": definition });
         match if present { management.put(&path, &policy).await } else { management.delete(&path).await } {
             Err(failure) if failure.is_denied() && !present => Ok(()),
             Err(failure) if failure.is_denied() => {

@@ -11,7 +11,7 @@ use super::Session;
 use crate::load::Counters;
 use crate::probe::{Reading, own_rss_bytes};
 use crate::results::{Checkpoint, Gauge, Phase, Row, Series, Signal};
-use crate::scenario::{Ack, Layout, QueueType};
+use crate::scenario::{Ack, Layout, Overflow, QueueType};
 
 /// Past this many, neighbouring samples are merged, keeping each gauge's worst value.
 const MOST_SAMPLES: usize = 2048;
@@ -174,9 +174,11 @@ impl Session<'_> {
     /// The messages in the run's queues, where no limit or fault takes any away unseen.
     pub(super) fn own_depth(&self, counters: &Counters) -> Option<f64> {
         let scenario = self.scenario;
-        let partly_refused = scenario.queues.layout == Layout::Fanout && scenario.queue_setting("overflow").is_some();
-        let refused_ones_stay = scenario.queue_setting("overflow").is_some_and(|mode| mode == "reject-publish-dlx");
-        let unknowable = scenario.discards() || scenario.outage.is_some() || partly_refused || refused_ones_stay;
+        let bounds = self.topology.bounds;
+        let partly_refused = scenario.queues.layout == Layout::Fanout && bounds.rejects_when_full();
+        let refused_ones_stay = bounds.overflow == Some(Overflow::RejectPublishDlx);
+        let unknowable =
+            self.topology.may_discard() || scenario.outage.is_some() || partly_refused || refused_ones_stay;
         let accepted = counters.published.saturating_sub(counters.in_flight + counters.refused) * scenario.copies();
         let depth = match (scenario.queues.kind, scenario.consumers.ack) {
             (QueueType::Stream, _) => accepted / scenario.readers_per_queue(),

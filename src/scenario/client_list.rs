@@ -47,6 +47,27 @@ impl ClientList {
             .map_err(|(line, message)| Error::input(format!("{}:{line}: {message}", path.display())))
     }
 
+    /// A list of another length with the same spread of weights. Each new client stands for an equal slice of the old
+    /// ones in order of weight, and has that slice's traffic. The first stays first, since `[noisy]` is about it.
+    pub fn resampled(&self, length: usize) -> Self {
+        let weight = |client: usize| self.weights.as_ref().map_or(1.0, |weights| weights[client]);
+        let mut order: Vec<usize> = (0..self.ids.len()).collect();
+        order[1..].sort_by(|a, b| weight(*b).total_cmp(&weight(*a)));
+        let slice = |place: usize| {
+            let start = place * order.len() / length;
+            &order[start..((place + 1) * order.len() / length).max(start + 1)]
+        };
+        let id = |place: usize| match &self.ids[slice(place)[0]] {
+            id if place > 0 && slice(place)[0] == slice(place - 1)[0] => format!("{id}~{place}"),
+            id => id.clone(),
+        };
+        let mean = |place| slice(place).iter().map(|client| weight(*client)).sum::<f64>() / slice(place).len() as f64;
+        Self {
+            ids: (0..length).map(id).collect(),
+            weights: self.weights.as_ref().map(|_| (0..length).map(mean).collect()),
+        }
+    }
+
     fn parse(text: &str) -> Result<Self, LineFault> {
         let delimiter = delimiter(text);
         let top: Vec<_> = rows(text, delimiter).take(TOP_ROWS).collect();
@@ -253,6 +274,18 @@ mod tests {
             "id,weight\n00.123.456/0001-90,\"1,5\"\n007,2\na*b#c,\"1234,25\"\n",
         ] {
             assert_eq!(ClientList::parse(text), Ok(clean.clone()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_another_length_keeps_the_busiest_tenths_share_of_the_traffic() {
+        let weights = (0..1000).map(|client| if client % 10 == 0 { 81.0 } else { 1.0 }).collect();
+        let list = ClientList { ids: (0..1000).map(|id| format!("c{id}")).collect(), weights: Some(weights) };
+        for length in [50, 3000] {
+            let ClientList { ids, weights } = list.resampled(length);
+            let weights = weights.unwrap();
+            assert_eq!(ids.iter().collect::<std::collections::HashSet<_>>().len(), length);
+            assert_eq!(weights[..length / 10].iter().sum::<f64>() / weights.iter().sum::<f64>(), 0.9);
         }
     }
 

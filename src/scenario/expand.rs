@@ -9,6 +9,7 @@ use toml::{Table, Value};
 use super::{ClientList, Fault, Scenario, Source, reader, validate};
 use crate::error::{Error, Result};
 use crate::results::Origin;
+use crate::secrets;
 
 pub const MOST_POINTS: usize = 1000;
 
@@ -62,12 +63,8 @@ impl Assignment {
             Ok(Value::Float(_) | Value::Datetime(_)) | Err(_) => Value::from(text),
             Ok(value) => value,
         };
-        Change {
-            path: split_key(&self.key),
-            value,
-            label: text.to_owned(),
-            place: Place::Flag(format!("{flag} {}={text}", self.key)),
-        }
+        let label = secrets::shown(&self.key, text);
+        Change { path: split_key(&self.key), value, place: Place::Flag(format!("{flag} {}={label}", self.key)), label }
     }
 }
 
@@ -114,7 +111,7 @@ fn split_key(key: &str) -> Vec<String> {
 
 impl Change {
     fn in_file(under: &str, key: &str, value: &Value) -> Self {
-        let label = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let label = secrets::shown(key, &value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         Self { path: split_key(key), value: value.clone(), label, place: Place::File(format!("{under}.{key}")) }
     }
 
@@ -254,6 +251,7 @@ fn resolve(source: &Source, mut table: Table, changes: &[&Change], previous: Opt
             ));
         }
     }
+    let publishers_given = table.get("publishers").is_some_and(|publishers| publishers.get("count").is_some());
     let mut keys = reader::read(table).map_err(blame)?;
     if keys.name.trim().is_empty() {
         keys.name = source.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -271,6 +269,9 @@ fn resolve(source: &Source, mut table: Table, changes: &[&Change], previous: Opt
     };
     if let Some(list) = &client_list {
         keys.clients.count = list.ids.len() as u32;
+    }
+    if !publishers_given {
+        keys.publishers.count = keys.publishers.count.min(keys.clients.count);
     }
     let origin = Origin { name: keys.name.clone(), ..Origin::default() };
     let scenario = Scenario { keys, origin, client_list };

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::quantity::{Rate, Size, Span};
+pub use crate::rabbitmq::{Overflow, QueueType};
 
 /// Declares a table of keys, each with its default beside it.
 macro_rules! section {
@@ -39,8 +40,6 @@ macro_rules! choice {
 
 choice!(Layout { PerClient, Sharded, Single, Fanout });
 choice!(Routing { ProducerHash, ClientBindings, ConsistentHash });
-choice!(QueueType { Classic, Quorum, Stream });
-choice!(Overflow { DropHead, RejectPublish, RejectPublishDlx });
 choice!(WorkDistribution { Fixed, Uniform, Exponential, Lognormal });
 choice!(Ack { Each, Batch, Auto });
 choice!(Arrivals { Even, Poisson });
@@ -111,7 +110,7 @@ section! {
         /// The queue type.
         #[serde(rename = "type")]
         kind: QueueType = QueueType::Classic,
-        /// Whether queues outlive a restart. RabbitMQ 4.3 refuses `false` by default.
+        /// Whether queues outlive a restart. An existing RabbitMQ 4.3 refuses `false` by default.
         durable: bool = true,
         /// `x-message-ttl`.
         message_ttl: Option<Span> = None,
@@ -142,7 +141,7 @@ section! {
 section! {
     /// The producers. Every client belongs to one of them.
     Publishers {
-        /// How many; each has a connection.
+        /// How many, and no more than the clients; each has a connection.
         #[schemars(range(min = 1, max = 100_000))]
         count: u32 = 4,
         /// Unconfirmed messages that each may have; 0 turns confirms off.
@@ -241,6 +240,8 @@ section! {
         /// How many, over all clients.
         #[schemars(range(min = 1, max = 1_000_000_000))]
         messages: u64 = 54_000,
+        /// As `load.expect_overload`, for a scenario with no load.
+        expect_overload: bool = false,
     }
 }
 
@@ -260,6 +261,8 @@ section! {
         steps: Vec<Step> = Vec::new(),
         /// Even spacing, or Poisson arrivals with the same total.
         arrivals: Arrivals = Arrivals::Even,
+        /// Overload is the point, so a design that does not carry this load still passes.
+        expect_overload: bool = false,
     }
 }
 
@@ -293,7 +296,7 @@ section! {
         /// Arrivals a second.
         #[schemars(range(min = 0.001, max = 10_000))]
         rate: f64 = 10.0,
-        /// How long each stays.
+        /// How long each stays, unless the load ends first.
         lifetime: Span = Span::seconds(2),
         /// The share that leave without deleting their queue.
         #[schemars(range(min = 0, max = 1))]
@@ -329,7 +332,7 @@ section! {
 }
 
 section! {
-    /// The private broker. Not used with `--url`.
+    /// The private broker. With `--url` only `version` and `nodes` may be set, and the broker must match them.
     Broker {
         /// A quoted version such as `"4.2"`, never substituted. Unset, the newest that can be had.
         version: Option<String> = None,

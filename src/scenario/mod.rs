@@ -6,6 +6,7 @@ mod expand;
 mod keys;
 mod quantity;
 mod reader;
+mod resize;
 pub mod schema;
 mod source;
 mod template;
@@ -16,7 +17,6 @@ mod validate;
 use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
@@ -25,11 +25,14 @@ pub use client_list::ClientList;
 pub use expand::{Assignment, MOST_POINTS, Overrides, expand};
 pub use keys::*;
 pub use quantity::{Rate, Size, Span, plain_text};
+pub use resize::SIZE_KEY;
 pub use source::{Source, read_text};
 pub use template::Template;
 
 use crate::error::{Error, Result};
+use crate::rabbitmq::{Bounds, Version};
 use crate::results::{Origin, Phase, Threshold};
+use crate::secrets;
 
 /// The harness's own header travels in the body.
 pub const SMALLEST_MESSAGE: Size = Size(32);
@@ -119,7 +122,7 @@ impl Scenario {
         Ok(self)
     }
 
-    /// The resolved keys, less those that are unset or that another key stands instead of.
+    /// The resolved keys, less their secrets and those that are unset or that another key stands instead of.
     pub fn settings(&self) -> Value {
         fn prune(value: &mut Value) {
             match value {
@@ -142,6 +145,7 @@ impl Scenario {
             settings["messages"]["size"] = Value::Null;
         }
         prune(&mut settings);
+        secrets::hide(&mut settings);
         settings
     }
 
@@ -242,6 +246,16 @@ impl Scenario {
         }
     }
 
+    /// The same, if memory never levels off under `measure.plateau`.
+    pub fn longest_window(&self) -> Span {
+        self.load_duration().max(self.measure.plateau.unwrap_or_default())
+    }
+
+    /// From the start of the warm-up to the end of the longest window.
+    pub fn whole_load(&self) -> Span {
+        Span(self.load.as_ref().map(|load| load.warmup).unwrap_or_default().0 + self.longest_window().0)
+    }
+
     pub fn attempts(&self) -> u16 {
         self.retry.as_ref().map_or(1, |retry| retry.attempts)
     }
@@ -256,6 +270,11 @@ impl Scenario {
             || self.noisy.as_ref().is_some_and(|noisy| noisy.work.is_some())
     }
 
+    pub fn mean_work_s(&self) -> f64 {
+        let Consumers { work, slow_work, slow_share, .. } = self.consumers;
+        work.as_s() * (1.0 - slow_share) + slow_work.as_s() * slow_share
+    }
+
     /// Whether chance decides when messages come, how long they take or whether they fail.
     pub fn is_random(&self) -> bool {
         let poisson = self.load.as_ref().is_some_and(|load| load.arrivals == Arrivals::Poisson);
@@ -263,16 +282,6 @@ impl Scenario {
             || self.has_failures()
             || self.consumers.slow_share > 0.0
             || self.consumers.work_distribution != WorkDistribution::Fixed
-    }
-
-    /// How long no message may be settled before a drain concludes that none will be.
-    pub fn longest_lull(&self) -> Duration {
-        let consumers = &self.consumers;
-        let goes_away = consumers.crash_after.is_some() || self.broker.consumer_timeout.is_some();
-        let waits = [self.retry_delay(), self.broker.consumer_timeout, goes_away.then_some(consumers.downtime)];
-        let gaps_are_expected = self.discards() || self.expects_loss() || self.consumers_per_queue() == 0;
-        Duration::from_secs(if gaps_are_expected { 2 } else { 15 })
-            + waits.into_iter().flatten().map(|wait| wait.0).sum::<Duration>()
     }
 
     pub fn has_failures(&self) -> bool {
@@ -283,8 +292,8 @@ impl Scenario {
         self.queues.dead_letter || self.retry.is_some() || self.has_failures()
     }
 
-    /// The queue arguments that the keys ask for, free-form ones included.
-    pub fn arguments(&self) -> Map<String, Value> {
+    /// The queue arguments that have keys of their own.
+    fn named_arguments(&self) -> Map<String, Value> {
         let queues = &self.queues;
         let named = [
             ("x-queue-type", json!(queues.kind)),
@@ -294,35 +303,28 @@ impl Scenario {
             ("x-overflow", json!(queues.overflow)),
             ("x-single-active-consumer", json!(queues.single_active_consumer.then_some(true))),
         ];
-        let named =
-            named.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.to_owned(), value));
-        named.chain(queues.arguments.clone()).collect()
+        named.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
-    /// A queue setting such as `max-length`, whether a key, an argument or the policy gives it.
-    pub fn queue_setting(&self, name: &str) -> Option<Value> {
-        self.arguments().remove(&format!("x-{name}")).or_else(|| self.queues.policy.get(name).cloned())
+    /// The queue arguments that the keys ask for, free-form ones included.
+    pub fn arguments(&self) -> Map<String, Value> {
+        let mut arguments = self.named_arguments();
+        arguments.extend(self.queues.arguments.clone());
+        // RabbitMQ 4's default limit would cut the retries short.
+        let default_limit = Version(4, 0).default_delivery_limit();
+        if self.queues.kind == QueueType::Quorum && Some(self.attempts().into()) > default_limit {
+            arguments.entry("x-delivery-limit").or_insert(json!(self.attempts()));
+        }
+        arguments
     }
 
-    /// Whether the scenario's own limits let a queue discard messages that it has accepted.
-    pub fn discards(&self) -> bool {
-        let set = |names: &[&str]| names.iter().any(|name| self.queue_setting(name).is_some());
-        let refuses = self.queue_setting("overflow").is_some_and(|mode| mode != "drop-head")
-            && self.publishers.confirm_window > 0;
-        set(&["message-ttl", "delivery-limit", "max-age"])
-            || (set(&["max-length", "max-length-bytes"]) && !refuses)
-            || self.queues_may_expire()
+    pub fn argument_bounds(&self) -> Bounds {
+        Bounds::of_arguments(&self.arguments().into())
     }
 
-    /// A queue expires only while it has no consumer.
-    pub fn queues_may_expire(&self) -> bool {
-        let Consumers { per_queue, crash_after, hang_after, .. } = self.consumers;
-        let unattended = per_queue == 0
-            || self.backlog.is_some()
-            || crash_after.is_some()
-            || hang_after.is_some()
-            || self.outage.is_some();
-        unattended && self.queue_setting("expires").is_some()
+    /// The limits that the scenario itself sets, by a key, an argument or its policy.
+    pub fn bounds(&self) -> Bounds {
+        self.argument_bounds().under(Bounds::of_policy(&self.queues.policy.clone().into()), self.queues.kind)
     }
 
     /// Whether the design gives up on delivery when the scenario's own faults strike.

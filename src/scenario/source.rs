@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::bundled;
 use crate::error::{Error, Result};
+use crate::secrets;
 
 const LARGEST_SCENARIO_BYTES: u64 = 1 << 20;
 
@@ -72,9 +73,17 @@ impl Source {
             return Error::input(format!("{path}: {message}"));
         };
         let line = self.text.as_bytes()[..span.start.min(self.text.len())].split(|byte| *byte == b'\n').count();
+        let error = Error::input(format!("{path}:{line}: {message}"));
+        let mut quoted = self
+            .text
+            .lines()
+            .skip(line - 1)
+            .take(self.text.get(span.clone()).map_or(1, |it| it.lines().count().max(1)));
+        if quoted.any(|text| secrets::is_secret(text) || text.contains("://")) {
+            return error;
+        }
         let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(span));
-        let excerpt = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
-        Error { excerpt: Some(excerpt), ..Error::input(format!("{path}:{line}: {message}")) }
+        Error { excerpt: Some(Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)])), ..error }
     }
 }
 

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::template::{CLIENT, SHARD};
 use super::*;
+use crate::rabbitmq::unsupported_key;
 use crate::results::metric;
 
 const LARGEST_MESSAGE: Size = Size(512 << 20);
@@ -61,6 +62,11 @@ fn sizes(scenario: &Scenario) -> Result<(), Fault> {
         !weighted || scenario.clients.skew == 0.0,
         "clients.skew",
         "cannot be set when the client list has weights",
+    )?;
+    require(
+        scenario.publishers.count <= scenario.clients.count,
+        "publishers.count",
+        format!("is above the {} clients, and each client has only one publisher", scenario.clients.count),
     )?;
     require(scenario.noisy.is_none() || scenario.clients.count > 1, "noisy", "a noisy client needs a neighbour")
 }
@@ -136,22 +142,27 @@ fn names(scenario: &Scenario) -> Result<(), Fault> {
 }
 
 fn queue_type(scenario: &Scenario) -> Result<(), Fault> {
-    let (queues, consumers) = (&scenario.queues, &scenario.consumers);
+    let (queues, consumers, bounds) = (&scenario.queues, &scenario.consumers, scenario.bounds());
+    let version = Version::parse(scenario.broker.version.as_deref().unwrap_or_default());
+    if let Some(key) = unsupported_key(&queues.policy.clone().into(), queues.kind, version) {
+        let message = format!("a {} queue does not have it, so RabbitMQ would skip the whole policy", queues.kind);
+        return Err(Fault::new(&format!("queues.policy.{key}"), message));
+    }
     require(
         queues.durable || queues.kind == QueueType::Classic,
         "queues.durable",
         format!("RabbitMQ makes {} queues durable only", queues.kind),
     )?;
     if queues.kind == QueueType::Quorum {
-        let to_dead_letters = scenario.queue_setting("overflow").is_some_and(|mode| mode == "reject-publish-dlx");
+        let to_dead_letters = bounds.overflow == Some(Overflow::RejectPublishDlx);
         require(!to_dead_letters, "queues.overflow", "quorum queues do not support reject-publish-dlx")?;
     }
     if queues.kind == QueueType::Stream {
         let unsupported = [
-            ("queues.message_ttl", scenario.queue_setting("message-ttl").is_some()),
-            ("queues.expires", scenario.queue_setting("expires").is_some()),
-            ("queues.max_length", scenario.queue_setting("max-length").is_some()),
-            ("queues.overflow", scenario.queue_setting("overflow").is_some()),
+            ("queues.message_ttl", bounds.message_ttl_ms.is_some()),
+            ("queues.expires", bounds.expires_ms.is_some()),
+            ("queues.max_length", bounds.max_length.is_some()),
+            ("queues.overflow", bounds.overflow.is_some()),
             ("queues.single_active_consumer", queues.single_active_consumer),
             ("queues.dead_letter", queues.dead_letter),
             ("retry", scenario.retry.is_some()),
@@ -170,12 +181,18 @@ fn queue_type(scenario: &Scenario) -> Result<(), Fault> {
 
 fn limits(scenario: &Scenario) -> Result<(), Fault> {
     let queues = &scenario.queues;
-    let bounded = ["max-length", "max-length-bytes"].iter().any(|name| scenario.queue_setting(name).is_some());
+    let bounded = scenario.bounds().has_length_limit();
     require(bounded || queues.overflow.is_none(), "queues.overflow", "has no effect without `queues.max_length`")?;
-    for (key, expires) in
-        [("queues.expires", queues.expires), ("churn.expires", scenario.churn.as_ref().and_then(|churn| churn.expires))]
-    {
-        require(expires.is_none_or(|expires| expires.as_ms() > 0), key, "RabbitMQ needs at least 1ms")?;
+    let churn_expires = scenario.churn.as_ref().and_then(|churn| churn.expires);
+    for (key, span, least_ms) in [
+        ("queues.expires", queues.expires, 1),
+        ("churn.expires", churn_expires, 1),
+        ("queues.message_ttl", queues.message_ttl, 0),
+        ("retry.delay", scenario.retry_delay(), 0),
+        ("broker.consumer_timeout", scenario.broker.consumer_timeout, 1),
+    ] {
+        require(span.is_none_or(|span| span.as_ms() >= least_ms), key, "RabbitMQ needs at least 1ms")?;
+        require(span.is_none_or(|span| span.as_ns() % 1_000_000 == 0), key, "RabbitMQ takes only whole milliseconds")?;
     }
     // The queues stand unused from their declaration until their consumers subscribe.
     let unused = scenario.measure.settle.0 * if scenario.backlog.is_some() { 3 } else { 1 };
@@ -192,6 +209,8 @@ fn limits(scenario: &Scenario) -> Result<(), Fault> {
             require(name.len() <= 255, &key, "the name is above the limit of 255 bytes")?;
             require(!value.is_object() && !value.is_array(), &key, "must be text, a number, true or false")?;
             require(!name.ends_with("queue-type"), &key, "set `queues.type` instead")?;
+            require(!scenario.named_arguments().contains_key(name), &key, "another key of [queues] sets it already")?;
+            require(!name.starts_with("federation-"), &key, "would create queues on another broker")?;
             require(
                 !name.contains("dead-letter-exchange") && !name.contains("dead-letter-routing-key"),
                 &key,
@@ -243,6 +262,7 @@ fn timing(scenario: &Scenario) -> Result<(), Fault> {
             ("churn", scenario.churn.is_some()),
             ("outage", scenario.outage.is_some()),
             ("consumers.added", !scenario.consumers.added.is_empty()),
+            ("measure.plateau", scenario.measure.plateau.is_some()),
         ];
         return during_load
             .into_iter()
@@ -250,6 +270,8 @@ fn timing(scenario: &Scenario) -> Result<(), Fault> {
     };
     let duration = scenario.load_duration();
     require(load.duration > Span::ZERO, "load.duration", "must be longer than 0")?;
+    let paced = load.arrivals == Arrivals::Even || scenario.steps().is_some();
+    require(paced, "load.arrivals", "a load that runs flat out has no times of arrival")?;
     require(load.steps.len() <= 10_000, "load.steps", "is above the limit of 10000 steps")?;
     require(load.steps.iter().all(|step| step.duration > Span::ZERO), "load.steps", "each step must be longer than 0")?;
     require(duration <= Span::seconds(30 * 24 * 3600), "load.steps", "are longer together than the limit of 30 days")?;
@@ -270,7 +292,7 @@ fn timing(scenario: &Scenario) -> Result<(), Fault> {
             format!("the broker has {} nodes", scenario.broker.nodes),
         )?;
     }
-    let churned = scenario.churn.as_ref().map_or(0.0, |churn| churn.rate * duration.as_s());
+    let churned = scenario.churn.as_ref().map_or(0.0, |churn| churn.rate * scenario.longest_window().as_s());
     require(
         churned <= MOST_QUEUES.into(),
         "churn.rate",
@@ -291,6 +313,7 @@ fn broker(scenario: &Scenario) -> Result<(), Fault> {
         "default_user",
         "default_pass",
         "default_vhost",
+        "cluster_name",
         "cluster_formation.",
         "distribution.",
         "management.tcp.",
@@ -318,6 +341,8 @@ fn broker(scenario: &Scenario) -> Result<(), Fault> {
             &key,
             "is set by the harness, to keep the broker private",
         )?;
+        let twice = name == "consumer_timeout" && scenario.broker.consumer_timeout.is_some();
+        require(!twice, &key, "`broker.consumer_timeout` sets it already")?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! What a scenario creates on the broker: names, routes and arguments. Pure.
 
 mod needs;
+mod traffic;
 
 use std::ops::Range;
 
@@ -9,18 +10,39 @@ use serde_json::{Map, Value, json};
 
 pub use needs::Needs;
 
-use crate::scenario::{Layout, QueueType, Routing, Scenario, Template};
+use crate::rabbitmq::Bounds;
+use crate::scenario::{Consumers, Layout, QueueType, Routing, Scenario, Template};
 
 /// The argument that marks a queue or exchange on a shared vhost as one run's own.
 pub const OWNER_ARGUMENT: &str = "x-queuecost-run";
-/// RabbitMQ 4 drops a quorum queue's message after this many requeues.
-const DEFAULT_DELIVERY_LIMIT: u16 = 20;
 
 /// What sets a run's objects apart in a vhost that others use too.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Namespace {
     pub prefix: String,
     pub owner: String,
+}
+
+impl Namespace {
+    /// An exchange that is never declared. What is sent to it is dropped, as if there were none.
+    fn nowhere(&self) -> Value {
+        json!(format!("{}queuecost.nowhere", self.prefix))
+    }
+
+    /// Marks a queue as the run's. An argument overrides a policy, so this also keeps any policy of the vhost's owner
+    /// from dead-lettering the run's messages into the owner's queues.
+    pub fn queue_arguments(&self) -> Map<String, Value> {
+        let mark = (OWNER_ARGUMENT.to_owned(), json!(self.owner));
+        Map::from_iter([mark, ("x-dead-letter-exchange".to_owned(), self.nowhere())])
+    }
+
+    /// The same for an exchange, and the messages that it cannot route.
+    pub fn exchange_arguments(&self) -> Map<String, Value> {
+        Map::from_iter([
+            (OWNER_ARGUMENT.to_owned(), json!(self.owner)),
+            ("alternate-exchange".to_owned(), self.nowhere()),
+        ])
+    }
 }
 
 /// One machine's part of a run.
@@ -62,6 +84,8 @@ pub struct SideQueue(pub Queue);
 pub struct Topology {
     pub scenario: Scenario,
     pub namespace: Option<Namespace>,
+    /// The limits in force on its queues: the scenario's own, until the broker's are known.
+    pub bounds: Bounds,
     shares: u32,
     name: Template,
     key: Template,
@@ -78,6 +102,7 @@ impl Topology {
             shard_labels: (0..shards).map(|shard| format!("{shard:0width$}")).collect(),
             scenario: scenario.clone(),
             namespace,
+            bounds: scenario.bounds(),
             shares,
         }
     }
@@ -137,14 +162,56 @@ impl Topology {
         format!("{}{name}", self.prefix())
     }
 
-    /// The arguments that mark an object as this run's.
-    pub fn ownership(&self) -> Map<String, Value> {
-        self.namespace.iter().map(|namespace| (OWNER_ARGUMENT.to_owned(), json!(namespace.owner))).collect()
+    pub fn exchange_arguments(&self) -> Map<String, Value> {
+        self.namespace.as_ref().map(Namespace::exchange_arguments).unwrap_or_default()
     }
 
-    fn own_queue(&self, name: String, mut arguments: Map<String, Value>) -> Queue {
-        arguments.extend(self.ownership());
+    fn own_queue(&self, name: String, own: Map<String, Value>) -> Queue {
+        let mut arguments = self.namespace.as_ref().map(Namespace::queue_arguments).unwrap_or_default();
+        if self.namespace.is_some() && self.scenario.queues.kind == QueueType::Quorum {
+            // Under the other strategy, which a policy could set, what cannot be dead-lettered stays.
+            let asked = self.scenario.queues.policy.get("dead-letter-strategy").cloned();
+            arguments.insert("x-dead-letter-strategy".into(), asked.unwrap_or(json!("at-most-once")));
+        } else if self.scenario.queues.kind == QueueType::Stream {
+            arguments.remove("x-dead-letter-exchange");
+        }
+        arguments.extend(own);
         Queue { name, durable: self.scenario.queues.durable, arguments }
+    }
+
+    /// A queue expires only while it has no consumer.
+    pub fn queues_may_expire(&self) -> bool {
+        let (scenario, Consumers { per_queue, crash_after, .. }) = (&self.scenario, &self.scenario.consumers);
+        let unattended = *per_queue == 0
+            || scenario.backlog.is_some()
+            || crash_after.is_some()
+            || scenario.broker.consumer_timeout.is_some()
+            || scenario.outage.is_some();
+        unattended && self.bounds.expires_ms.is_some()
+    }
+
+    /// The fewest messages that fill a queue.
+    pub fn capacity(&self) -> u64 {
+        let by_bytes = self.bounds.max_bytes.map(|bytes| bytes / self.scenario.largest_message().0);
+        self.bounds.max_length.into_iter().chain(by_bytes).min().unwrap_or(u64::MAX)
+    }
+
+    /// Whether a full queue takes messages away, or refuses them without the publisher hearing of it.
+    pub fn overflows_unseen(&self) -> bool {
+        self.bounds.has_length_limit()
+            && !(self.bounds.rejects_when_full() && self.scenario.publishers.confirm_window > 0)
+    }
+
+    /// Whether the limits in force could take messages away without the harness seeing it.
+    pub fn may_discard(&self) -> bool {
+        let (scenario, bounds) = (&self.scenario, self.bounds);
+        let requeues = scenario.has_failures()
+            || scenario.consumers.crash_after.is_some()
+            || scenario.broker.consumer_timeout.is_some();
+        bounds.lifetime_ms().is_some()
+            || self.overflows_unseen()
+            || (requeues && bounds.delivery_limit.is_some())
+            || self.queues_may_expire()
     }
 
     pub fn queue(&self, queue: u32) -> Queue {
@@ -157,9 +224,6 @@ impl Topology {
                 // Tells the reader of the dead-letter queue whose copy this was.
                 arguments.insert("x-dead-letter-routing-key".into(), json!(queue.to_string()));
             }
-        }
-        if scenario.queues.kind == QueueType::Quorum && scenario.attempts() > DEFAULT_DELIVERY_LIMIT {
-            arguments.entry("x-delivery-limit").or_insert(json!(scenario.attempts()));
         }
         self.own_queue(self.queue_name(queue), arguments)
     }
@@ -196,10 +260,10 @@ impl Topology {
         self.own_queue(format!("{}.churn.{arrival}", self.exchange()), arguments)
     }
 
-    /// Matches the queues that the scenario's policy is for, and no side queue.
+    /// Matches the queues that the scenario's policy is for: no side queue, and not the run's sign of life.
     pub fn policy_pattern(&self) -> String {
         let exchange = regex::escape(&self.scenario.queues.exchange);
-        format!(r"^{}(?!{exchange}\.(dead-letters\.\d+|retries)$)", regex::escape(self.prefix()))
+        format!(r"^{}(?!({exchange}\.(dead-letters\.\d+|retries)|queuecost\.alive)$)", regex::escape(self.prefix()))
     }
 
     pub fn binding_count(&self) -> u32 {

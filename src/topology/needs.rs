@@ -21,15 +21,11 @@ pub struct Needs {
 }
 
 impl Topology {
-    pub fn publisher_count(&self) -> u32 {
-        self.scenario.publishers.count.min(self.scenario.clients.count)
-    }
-
     pub fn churn_count(&self) -> u32 {
         self.scenario
             .churn
             .as_ref()
-            .map_or(0, |churn| (churn.rate * self.scenario.load_duration().as_s()).round() as u32)
+            .map_or(0, |churn| (churn.rate * self.scenario.longest_window().as_s()).round() as u32)
     }
 
     pub fn needs(&self) -> Needs {
@@ -37,7 +33,7 @@ impl Topology {
         let queues = u64::from(scenario.queue_count());
         let side = self.side_queues().len() as u64;
         let publishes = scenario.load.is_some() || scenario.backlog.is_some();
-        let publishers = if publishes { self.publisher_count().into() } else { 0 };
+        let publishers = if publishes { scenario.publishers.count.into() } else { 0 };
         let waves = scenario.consumers.added.iter().map(|added| added.per_queue).chain([scenario.consumers.per_queue]);
         let connections = |per_queue: u32| {
             let shares = (0..self.shares)
@@ -50,9 +46,10 @@ impl Topology {
         let consumers = queues * scenario.consumers_per_queue();
         let loaded = match (&scenario.load, scenario.steps()) {
             (None, _) => Some(0.0),
-            (Some(load), steps) => {
-                steps.map(|steps| steps[0].rate * load.warmup.as_s() + steps.iter().map(Step::messages).sum::<f64>())
-            }
+            (Some(load), steps) => steps.map(|steps| {
+                let more_s = load.warmup.as_s() + scenario.longest_window().as_s() - scenario.load_duration().as_s();
+                steps[0].rate * more_s + steps.iter().map(Step::messages).sum::<f64>()
+            }),
         };
         Needs {
             shape: Shape {
@@ -82,10 +79,10 @@ impl Topology {
             "with fanout or consistent-hash routing a client has no one known queue, so no one machine sees both ends of its messages".to_owned()
         } else if scenario.queue_count() < shares {
             format!("it has only {} queues, and each share needs one", scenario.queue_count())
-        } else if self.publisher_count() < shares {
+        } else if scenario.publishers.count < shares {
             format!(
                 "it has only {} publishers, and each share needs one: raise `publishers.count`",
-                self.publisher_count()
+                scenario.publishers.count
             )
         } else if scenario.measure.plateau.is_some() {
             "`measure.plateau` ends the load at a time that the other shares cannot know".to_owned()
@@ -132,13 +129,16 @@ impl Needs {
         (self.shape.queues * 10 + self.connections() * 15) << 10
     }
 
-    /// A rough guess for 2 cores: the fixed waits, and 1 ms for each queue, binding and connection.
+    /// A rough guess for 2 cores, without the drain: the fixed waits, and 1 ms for each queue, binding and connection.
     pub fn duration(&self, scenario: &Scenario) -> Duration {
         let settles = scenario.checkpoints().into_iter().filter(|phase| *phase != Phase::Loaded).count() as u32;
-        let load = scenario.load.as_ref().map_or(Duration::ZERO, |load| load.warmup.0 + scenario.load_duration().0);
+        let warmup = scenario.load.as_ref().map_or(Duration::ZERO, |load| load.warmup.0);
+        let outage = scenario.outage.as_ref().map_or(Duration::ZERO, |outage| warmup + outage.at.0 + outage.duration.0);
+        let load = scenario.whole_load().0.max(outage);
+        let boots = 1 + u32::from(scenario.operations.restart);
         let objects = self.shape.queues + self.shape.bindings + self.shape.connections;
         let backlog = scenario.backlog.as_ref().map_or(0, |backlog| backlog.messages);
-        let work = 3.0 * f64::from(scenario.broker.nodes) + objects as f64 / 1000.0 + backlog as f64 / 30_000.0;
+        let work = 3.0 * f64::from(boots * scenario.broker.nodes) + objects as f64 / 1000.0 + backlog as f64 / 30_000.0;
         scenario.measure.settle.0 * settles + load + Duration::from_secs_f64(work)
     }
 }

@@ -18,6 +18,7 @@ use super::decoder::{Decoder, NotAmqp};
 use super::outbox::LARGEST_FRAME_BYTES;
 use super::{Endpoint, Event, Outbox, field_table};
 use crate::error::{Error, Result};
+use crate::rabbitmq::Version;
 
 const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 /// Heartbeats go out at half their period; this many halves of silence mean that the broker is gone.
@@ -41,8 +42,8 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn major_version(&self) -> u32 {
-        self.version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or_default()
+    pub fn series(&self) -> Version {
+        Version::parse(&self.version)
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::TlsFiles;
 use crate::error::{Error, Result};
+use crate::secrets::{split_url, without_password};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Credentials {
@@ -27,31 +28,50 @@ impl fmt::Debug for Credentials {
     }
 }
 
-/// The scheme, the user's part and the rest. The split is at the last `@`, so that a password
-/// with a raw `@`, `/` or `#` can never be mistaken for a host or a path and be printed.
-fn split(url: &str) -> (&str, Option<&str>, &str) {
-    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
-    rest.rsplit_once('@').map_or((scheme, None, rest), |(user, rest)| (scheme, Some(user), rest))
-}
-
-/// The URL as it may be shown or saved.
-pub fn without_password(url: &str) -> String {
-    match split(url) {
-        (scheme, Some(user), rest) => format!("{scheme}{}@{rest}", user.split(':').next().unwrap_or_default()),
-        _ => url.to_owned(),
-    }
+/// Whether what stands before the last `@` can be read as a host, with that `@` in the vhost or the query.
+fn is_ambiguous(user: &str) -> bool {
+    user.split_once(['/', '?', '#']).is_some_and(|(authority, _)| {
+        let port = authority.split_once(':').map(|(_, port)| port);
+        authority.contains(['@', '[']) || port.is_none_or(|port| port.bytes().all(|digit| digit.is_ascii_digit()))
+    })
 }
 
 impl Credentials {
     /// Takes the credentials out of a URL, filling in from `self` what it leaves out.
-    pub fn take_from(&self, url: &str) -> (Self, String) {
-        let (scheme, user, rest) = split(url.trim());
+    pub fn take_from(&self, url: &str) -> Result<(Self, String)> {
+        let (scheme, user, rest) = split_url(url.trim());
+        if user.is_some_and(is_ambiguous) {
+            // Any part of it may be the password, so none is shown.
+            return Err(Error::input(
+                "a URL has an `@` after a `/`, `?` or `#`, so there is no telling which host it names",
+            )
+            .help("write `@` as %40 in the vhost, and `/`, `?` and `#` as %2F, %3F and %23 in the password"));
+        }
         let mut parts = user
             .into_iter()
             .flat_map(|user| user.splitn(2, ':'))
             .map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
         let found = Self { user: parts.next().or(self.user.clone()), password: parts.next().or(self.password.clone()) };
-        (found, format!("{scheme}{rest}"))
+        Ok((found, format!("{scheme}{rest}")))
+    }
+}
+
+/// Refuses what a URL asks for and would not get.
+fn check_query(bare: &str) -> Result<()> {
+    let taken = |pair: &&str| {
+        pair.starts_with("heartbeat=")
+            || ["", "auth_mechanism=plain", "auth_mechanism=external"].contains(&pair.to_lowercase().as_str())
+    };
+    match bare.split_once('?').and_then(|(_, query)| query.split('&').find(|pair| !taken(pair))) {
+        Some(pair) => Err(Error::input(format!(
+            "the URL's parameter `{}` is not supported",
+            pair.split('=').next().unwrap_or(pair)
+        ))
+        .help(
+            "a URL takes heartbeat, and auth_mechanism as plain or external; give certificates with the --tls flags",
+        )),
+        None if bare.contains('#') => Err(Error::input("an AMQP URL cannot hold a `#`").help("write it as %23")),
+        None => Ok(()),
     }
 }
 
@@ -67,7 +87,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn parse(url: &str, fallback: &Credentials, tls: &TlsFiles) -> Result<Self> {
-        let (credentials, bare) = fallback.take_from(url);
+        let (credentials, bare) = fallback.take_from(url)?;
+        check_query(&bare)?;
         let mut uri: AMQPUri = bare.parse().map_err(|cause| {
             Error::input(format!("`{}` is not an AMQP URL: {cause}", without_password(url)))
                 .help("write amqp://user:password@host:5672/vhost")
@@ -138,7 +159,7 @@ mod tests {
 
     #[test]
     fn awkward_passwords_are_read_whole_and_never_shown() {
-        for (typed, meant) in [("p@ss", "p@ss"), ("100%", "100%"), ("p%40ss%25", "p@ss%"), ("12/a#b?c:d", "12/a#b?c:d")]
+        for (typed, meant) in [("p@ss", "p@ss"), ("100%", "100%"), ("p%40ss%25", "p@ss%"), ("x2/a#b?c:d", "x2/a#b?c:d")]
         {
             let url = format!("amqp://me:{typed}@broker:5673/");
             let endpoint = Endpoint::parse(&url, &Credentials::default(), &TlsFiles::default()).unwrap();
@@ -149,9 +170,31 @@ mod tests {
     }
 
     #[test]
+    fn a_url_is_followed_to_the_letter_or_refused() {
+        let parse = |url| Endpoint::parse(url, &Credentials::default(), &TlsFiles::default());
+        for (url, cause) in [
+            ("amqp://me:s3cret@broker/team@prod", "which host"),
+            ("amqp://broker/team@prod", "which host"),
+            ("amqp://broker:5672/team@prod", "which host"),
+            ("amqp://broker/v?password=s3cret", "`password` is not supported"),
+            ("amqp://broker/v?heartbeat=5&cacertfile=ca.pem", "`cacertfile` is not supported"),
+            ("amqp://broker/v?auth_mechanism=amqplain", "`auth_mechanism` is not supported"),
+            ("amqp://broker/v#1", "cannot hold"),
+        ] {
+            let error = parse(url).err().expect(url).to_string();
+            assert!(error.contains(cause) && !error.contains("s3cret"), "{url}: {error}");
+        }
+        let followed = parse("amqp://me:p@broker/team%40prod?heartbeat=5").unwrap();
+        assert_eq!(
+            (followed.host(), followed.uri.vhost.as_str(), followed.uri.query.heartbeat),
+            ("broker", "team@prod", Some(5))
+        );
+    }
+
+    #[test]
     fn the_environment_fills_in_what_the_url_leaves_out() {
         let environment = Credentials { user: Some("env".into()), password: Some("secret".into()) };
-        let (found, bare) = environment.take_from("amqp://me@broker/v");
+        let (found, bare) = environment.take_from("amqp://me@broker/v").unwrap();
         assert_eq!(
             (found.user.as_deref(), found.password.as_deref(), bare.as_str()),
             (Some("me"), Some("secret"), "amqp://broker/v")

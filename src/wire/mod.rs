@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 pub use connection::{Connection, Server};
 pub use decoder::{Delivery, Event, HEAD_BYTES, Head};
-pub use endpoint::{Credentials, Endpoint, without_password};
+pub use endpoint::{Credentials, Endpoint};
 pub use outbox::{Outbox, Publication};
 pub use tls::TlsFiles;
 

@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::fixture::{Broker, block_on, eventually, queuecost, small};
+use crate::proxy::HttpProxy;
 
 const SHORT: &str = "load.rate=100 load.warmup=0s load.duration=1s";
 const LONG: &str = "load.rate=10 load.warmup=0s load.duration=100s";
@@ -89,6 +90,22 @@ fn prometheus_alone_gives_fresh_figures_and_growth_leaves_others_out() {
     assert_eq!(ended.run().broker.sources, ["Prometheus"]);
     assert!(!summary.0.contains_key("broker.idle_cpu_percent"), "without a proven pid there is no CPU time");
     assert_only_bystanders_remain(&broker, &["theirs"]);
+}
+
+#[test]
+#[ignore = "needs a conda client: make test-all"]
+fn the_same_design_twice_on_a_used_broker_costs_the_same() {
+    let broker = Broker::with(Some("4.2"), "");
+    let changes =
+        "clients.count=700 queues.layout=per-client load.rate=700 load.warmup=0s load.duration=3s measure.settle=2s";
+    let ended = small("run small.toml", changes, &format!("{} --json", broker.flags())).ends_with(0);
+    let summary: serde_json::Value = serde_json::from_str(&ended.stdout).unwrap();
+    let metrics = summary["scenarios"][1]["metrics"].as_object().unwrap().iter();
+    let ratios: Vec<_> = metrics
+        .filter(|(name, _)| name.contains("memory_"))
+        .filter_map(|(name, it)| Some((name, it["ratio"]["value"].as_f64()?)))
+        .collect();
+    assert!(!ratios.is_empty() && ratios.iter().all(|(_, ratio)| (0.8..=1.25).contains(ratio)), "{ratios:?}");
 }
 
 #[test]
@@ -237,6 +254,15 @@ fn tls_is_verified_and_takes_a_custom_authority_and_a_client_certificate() {
         small("run", &format!("{SHORT} messages.size=200KiB"), &flags("localhost", &format!("{trust} {identity}")))
             .ends_with(0);
     ended.said("working in the new vhost").summary().has(&[("messages.acked", 100)]);
+
+    let plain = HttpProxy::to(&broker.access.prometheus[0].to_string());
+    small("run", "", &format!("--url {login}localhost:{amqps} --prometheus-url {} {trust} {identity}", plain.url))
+        .ends_with(0);
+    let requests = plain.requests.lock().unwrap();
+    assert!(
+        requests.contains("GET /metrics") && !requests.to_lowercase().contains("authorization"),
+        "the login went out in the clear"
+    );
 }
 
 #[test]
@@ -263,11 +289,14 @@ fn a_management_api_under_a_path_prefix_is_followed() {
 }
 
 #[test]
-fn clients_are_spread_over_a_clusters_urls() {
+fn clients_are_spread_over_a_clusters_urls_and_every_node_must_be_read() {
     let broker = Broker::of(
         None,
         &PrivateSpec { nodes: 2, config: "collect_statistics_interval = 500".into(), ..Default::default() },
     );
+    small("run", SHORT, &format!("--url {} --prometheus-url {}", broker.url(), broker.access.prometheus[0]))
+        .ends_with(3)
+        .said("the broker is a cluster, and there is no way to read node2");
     let second = broker.url().replace(&broker.access.amqp[0].to_string(), &broker.access.amqp[1].to_string());
     let ended = small(
         "run",

@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::Read;
 use std::net::TcpListener;
-use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -12,30 +11,19 @@ use queuecost::results::{Gauge, Phase, Signal as Column, Status};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::fixture::{Broker, Invocation, eventually, queuecost, signal, small};
+use crate::fixture::{Broker, eventually, queuecost, signal, small};
 use crate::proxy::{Behaviour, HttpProxy};
 
 const STEADY: &str = "load.rate=200 load.warmup=0s load.duration=3s";
 
-/// Runs the binary from a shell that does `setup` first.
-fn after(setup: &str, mut invocation: Invocation) -> Invocation {
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-c", &format!("{setup}; exec \"$0\" \"$@\"")])
-        .arg(invocation.command.get_program())
-        .args(invocation.command.get_args());
-    shell.current_dir(invocation.folder.path()).env("TMPDIR", invocation.folder.path().join("tmp"));
-    invocation.command = shell;
-    invocation
-}
-
 #[test]
 fn too_few_open_files_are_refused_naming_whose_limit_and_a_low_soft_limit_is_raised() {
     let changes = "clients.count=300 queues.layout=per-client";
-    after("ulimit -n 256", small("run", changes, ""))
+    small("run", changes, "")
+        .after("ulimit -n 256")
         .ends_with(3)
         .said("needs 364 open files in the harness, and the harness's hard limit is 256");
-    after("ulimit -Sn 256", small("run", changes, "")).ends_with(0).summary().has(&[("connected.connections", 300)]);
+    small("run", changes, "").after("ulimit -Sn 256").ends_with(0).summary().has(&[("connected.connections", 300)]);
 
     let broker = Broker::start();
     let limit = rustix::process::Rlimit { current: Some(256), maximum: Some(256) };
@@ -131,14 +119,6 @@ fn a_deleted_binding_shows_as_unroutable_and_a_strangers_message_is_counted_apar
 }
 
 #[test]
-fn an_alarm_on_a_private_broker_is_a_finding() {
-    let ended = small("run", "broker.config.disk_free_limit.absolute=100000GB load.rate=100 load.warmup=0s load.duration=1s publishers.confirm_window=10", "").ends_with(0);
-    let summary = ended.summary();
-    summary.has(&[("messages.published", 20), ("messages.unsent", 80), ("messages.lost", 0), ("deleted.queues", 0)]);
-    assert!(summary["time.blocked_s"] > 10.0 && ended.run().notes.iter().any(|note| note.contains("disk alarm")));
-}
-
-#[test]
 fn a_failing_management_api_leaves_gaps_and_does_not_disturb_the_load() {
     let broker = Broker::start();
     let faults = [
@@ -220,7 +200,7 @@ fn two_thousand_publishers_spread_their_sends_over_the_second() {
 }
 
 #[test]
-fn a_slow_generator_is_invalid_and_a_slow_broker_is_a_finding() {
+fn a_slow_generator_is_invalid_and_a_slow_broker_fails() {
     let broker = Broker::start();
     let mut running = small("run", STEADY, &broker.flags()).start();
     running.await_line("loaded");
@@ -243,10 +223,15 @@ fn a_slow_generator_is_invalid_and_a_slow_broker_is_a_finding() {
         "queues.type=quorum publishers.confirm_window=1 load.rate=1000000 load.warmup=0s load.duration=1s",
         &broker.flags(),
     )
-    .ends_with(0);
+    .ends_with(1);
     let summary = ended.summary();
     assert!(summary["messages.unsent"] > 0.0 && summary["messages.unsent"] + summary["messages.published"] == 1e6);
-    assert!(ended.run().notes.iter().any(|note| note.starts_with("the broker did not take")));
+    assert!(ended.verdict().contains("of 1,000,000 messages were not accepted by the broker"), "{}", ended.stdout);
+    assert_eq!(
+        ended.run().histograms[&queuecost::results::Timing::Latency].0.len(),
+        1_000_000,
+        "unsent messages rank too"
+    );
 }
 
 #[test]
@@ -261,11 +246,12 @@ fn the_next_scenario_starts_from_its_own_baseline_after_a_slow_teardown() {
 }
 
 #[test]
-fn an_interrupt_in_any_phase_saves_partial_results_and_cleans_up() {
+fn any_signal_in_any_phase_saves_partial_results_and_cleans_up() {
     let broker = Broker::start();
     let changes = "backlog.messages=100 load.rate=100 load.warmup=0s load.duration=1s measure.settle=600ms";
     std::thread::scope(|scope| {
-        for (phase, which) in Phase::CHECKPOINTS.into_iter().zip([Signal::INT, Signal::TERM].into_iter().cycle()) {
+        let signals = [Signal::INT, Signal::TERM, Signal::QUIT, Signal::USR1, Signal::HUP, Signal::ALARM, Signal::XCPU];
+        for (phase, which) in Phase::CHECKPOINTS.into_iter().zip(signals) {
             let mut running = small("run", changes, &broker.flags()).start();
             scope.spawn(move || {
                 running.await_line(&phase.to_string());
@@ -323,7 +309,7 @@ fn a_folder_that_cannot_take_the_results_is_found_before_measuring() {
     let unstarted = |ended: &crate::fixture::Ended| assert!(!ended.stderr.contains("baseline"));
     unstarted(small("run", "", "").file("out", "a file").ends_with(3).said("cannot create out"));
     // A limit on file size fails a write as a full disk does.
-    let full = after("trap '' XFSZ; ulimit -f 16", small("run", "", "")).ends_with(3);
+    let full = small("run", "", "").after("trap '' XFSZ; ulimit -f 16").ends_with(3);
     unstarted(full.said("cannot write to out"));
     assert_eq!(fs::read_dir(full.out()).unwrap().count(), 0);
 
@@ -334,7 +320,7 @@ fn a_folder_that_cannot_take_the_results_is_found_before_measuring() {
 
 #[test]
 fn a_disk_that_fills_later_leaves_no_half_written_file() {
-    let mut running = after("trap '' XFSZ", small("run", "load.rate=10 load.warmup=0s load.duration=1s", "")).start();
+    let mut running = small("run", "load.rate=10 load.warmup=0s load.duration=1s", "").after("trap '' XFSZ").start();
     running.await_line("loaded");
     let limit = rustix::process::Rlimit { current: Some(4096), maximum: Some(4096) };
     rustix::process::prlimit(

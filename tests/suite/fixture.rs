@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
@@ -148,7 +149,8 @@ pub struct Invocation {
 
 /// The binary with these arguments, split as a shell would.
 pub fn queuecost(arguments: &str) -> Invocation {
-    let folder = TempDir::new().unwrap();
+    // Not the system's temporary folder, which may be in memory.
+    let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     fs::create_dir(folder.path().join("tmp")).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_queuecost"));
     command.args(shlex::split(arguments).unwrap()).current_dir(folder.path()).env("TMPDIR", folder.path().join("tmp"));
@@ -176,7 +178,27 @@ impl Invocation {
         self
     }
 
+    /// Runs the binary from a shell that does `setup` first.
+    pub fn after(mut self, setup: &str) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &format!("{setup}; exec \"$0\" \"$@\"")]).arg(self.command.get_program());
+        shell
+            .args(self.command.get_args())
+            .current_dir(self.folder.path())
+            .env("TMPDIR", self.folder.path().join("tmp"));
+        self.command = shell;
+        self
+    }
+
     pub fn start(mut self) -> Running {
+        // The tests themselves may run under nohup.
+        let heed_hangups = || {
+            // SAFETY: it installs no handler.
+            unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
+            Ok(())
+        };
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe { self.command.pre_exec(heed_hangups) };
         let log = |name| File::create(self.folder.path().join(name)).unwrap();
         let child = self.command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr")).spawn().unwrap();
         Running { child, folder: Some(self.folder) }
@@ -260,6 +282,10 @@ pub struct Ended {
 impl Ended {
     pub fn out(&self) -> PathBuf {
         self.folder.path().join("out")
+    }
+
+    pub fn verdict(&self) -> &str {
+        self.stdout.lines().next().unwrap_or_default()
     }
 
     pub fn runs(&self) -> Vec<Run> {

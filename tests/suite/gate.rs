@@ -1,7 +1,7 @@
 //! Thresholds, the regression gate and `compare`.
 
+use queuecost::analysis::Analysis;
 use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Verdict};
-use queuecost::analysis::{self, Analysis};
 use queuecost::error::Exit;
 use queuecost::results::{Figure, GateSettings, Gauge, Results, Run, Status, Threshold};
 use rand::{SeedableRng, rngs::StdRng};
@@ -14,6 +14,10 @@ fn judged(baseline: Vec<Run>, candidate: Vec<Run>, metric: &str, tolerance: Opti
     let (baseline, candidate) = (results(baseline), results(candidate));
     let gate = Gate::between(&baseline, &candidate, &GateSettings { strict: false, tolerances }).unwrap();
     gate.pairs[0].judgements.iter().find(|judged| judged.metric == metric).unwrap().clone()
+}
+
+fn exit(results: &Results) -> Exit {
+    Analysis::of(results).exit()
 }
 
 fn with_figure(figure: Figure, values: &[f64]) -> Vec<Run> {
@@ -143,8 +147,7 @@ fn limited(mut runs: Vec<Run>, metric: &str, limit: Threshold) -> Results {
 
 #[test]
 fn a_threshold_is_held_against_the_worst_repeat() {
-    let exit =
-        |min, max| analysis::exit(&limited(with_latency(&[1.0, 2.0, 1.5]), "latency.p99_ms", Threshold { min, max }));
+    let exit = |min, max| exit(&limited(with_latency(&[1.0, 2.0, 1.5]), "latency.p99_ms", Threshold { min, max }));
     assert_eq!(exit(Some(1.0), Some(2.0)), Exit::Done);
     assert_eq!(exit(None, Some(1.9)), Exit::Failed);
     assert_eq!(exit(Some(1.1), Some(5.0)), Exit::Failed);
@@ -239,8 +242,8 @@ fn scenarios_are_paired_by_name_in_any_order() {
 #[test]
 fn a_gated_run_holds_later_scenarios_against_the_first() {
     let gated = |runs: [Run; 2]| Results { gate: Some(GateSettings::default()), ..results(runs) };
-    assert_eq!(analysis::exit(&results([shards(), per_client()])), Exit::Done);
-    assert_eq!(analysis::exit(&gated([per_client(), shards()])), Exit::Done);
+    assert_eq!(exit(&results([shards(), per_client()])), Exit::Done);
+    assert_eq!(exit(&gated([per_client(), shards()])), Exit::Done);
     let outcome = Desk::with(&[("a", &gated([shards(), per_client()]))]).queuecost("report a");
     assert_eq!(outcome.code, 1);
     assert_says(&outcome.stdout, "queues.layout sharded per-client");

@@ -283,3 +283,29 @@ fn a_live_broker_is_audited_by_get_alone_and_what_a_user_cannot_see_is_said() {
         assert!(request.starts_with("GET /api/") && !request.contains("enable_queue_totals"), "{request}");
     }
 }
+
+#[test]
+#[ignore = "needs a conda client: make test-all"]
+fn a_consumer_that_grants_credit_has_no_unlimited_prefetch() {
+    let broker = Broker::with(Some("4.2"), "");
+    broker.put(&["queues", "/", "orders"], json!({ "durable": true }));
+    let (endpoint, login) = (&broker.access.amqp[0], &broker.access.amqp[0].uri.authority.userinfo);
+    // RabbitMQ carries an AMQP 1.0 client of its own.
+    let attach = format!(
+        r#"{{ok, _}} = application:ensure_all_started(amqp10_client),
+        spawn(fun() ->
+            Login = {{plain, <<"{}">>, <<"{}">>}},
+            {{ok, Connection}} = amqp10_client:open_connection(#{{address => "127.0.0.1", port => {}, sasl => Login}}),
+            {{ok, Session}} = amqp10_client:begin_session_sync(Connection),
+            {{ok, Link}} = amqp10_client:attach_receiver_link(Session, <<"link">>, <<"/queues/orders">>, unsettled),
+            ok = amqp10_client:flow_link_credit(Link, 5, never),
+            timer:sleep(infinity)
+        end)."#,
+        login.username, login.password, endpoint.uri.authority.port
+    );
+    broker.control(&["eval", &attach]);
+    eventually("the consumer", || (broker.get(&["consumers"])[0]["prefetch_count"] == 0).then_some(()));
+    let audit = audit(&Desk::with(&[]), &format!("--url {} --management-url {}", broker.url(), broker.management()));
+    assert_eq!(audit["totals"]["consumers"], 1);
+    assert!(!audit["findings"].to_string().contains("unlimited-prefetch"), "{audit:#}");
+}

@@ -1,5 +1,7 @@
 //! Every integration test, in one binary: one module for each area.
 
+mod accounts;
+mod as_written;
 mod deploy;
 mod existing;
 mod failures;
@@ -9,11 +11,14 @@ mod html;
 mod inspect;
 mod main_job;
 mod manual;
+mod memory;
 mod plan_report;
 mod proxy;
 mod report;
+mod safety;
 mod saved_runs;
 mod shares;
 mod statistics;
+mod verdict;
 mod wire;
 mod workloads;

@@ -157,7 +157,8 @@ fn the_commands_that_the_docs_and_the_help_show_are_accepted() {
     for command in commands {
         // Whatever host an example names, it is pointed at a closed port here.
         let mut local = address.replace_all(command, format!("://{closed}")).into_owned();
-        let measures = ["run", "plan", "search"].iter().any(|verb| command.starts_with(verb));
+        let refits = command.starts_with("plan results/");
+        let measures = !refits && ["run", "plan", "search"].iter().any(|verb| command.starts_with(verb));
         if measures && !local.contains("--url") {
             local = format!("{} --url amqp://{closed}", local.replace("broker.version=", "description="));
         }
@@ -181,23 +182,43 @@ fn the_commands_that_the_docs_and_the_help_show_are_accepted() {
         }
         invocation.command.stdin(Stdio::null());
         let ended = invocation.start().wait();
-        let reached_its_input = ["refused", "open files", "budget"]
+        let reached_its_input = ["refused", "open files", "budget", "does not fit"]
             .iter()
             .any(|sign| (ended.stderr.clone() + &ended.stdout).contains(sign));
         assert!(ended.code == Some(0) || reached_its_input, "queuecost {command}\n{}", ended.stderr);
     }
 }
 
+/// Whether `opened` has all that `saved` has. It may have further keys.
+fn holds(opened: &Value, saved: &Value) -> bool {
+    match (opened, saved) {
+        (Value::Object(opened), Value::Object(saved)) => {
+            saved.iter().all(|(key, saved)| opened.get(key).is_some_and(|opened| holds(opened, saved)))
+        }
+        (Value::Array(opened), Value::Array(saved)) => {
+            opened.len() == saved.len() && opened.iter().zip(saved).all(|(opened, saved)| holds(opened, saved))
+        }
+        _ => opened == saved,
+    }
+}
+
 #[test]
 fn the_saved_runs_of_the_first_format_still_open_whole() {
-    for folder in ["results/default-comparison", "results/backlog-54k"] {
-        let saved: Value = serde_json::from_str(&read(&format!("{folder}/run.json"))).unwrap();
+    for file in ["tests/saved/format-1/default-comparison.json", "tests/saved/format-1/backlog-54k.json"] {
+        let saved: Value = serde_json::from_str(&read(file)).unwrap();
         assert_eq!(saved["format_version"], 1);
-        assert!(
-            serde_json::to_value(queuecost::results::open(&root().join(folder)).unwrap()).unwrap() == saved,
-            "{folder}"
-        );
+        let opened = serde_json::to_value(queuecost::results::open(&root().join(file)).unwrap()).unwrap();
+        assert!(holds(&opened, &saved), "{file}");
+        queuecost("report run.json --out rebuilt").file("run.json", read(file)).ends_with(0);
     }
+}
+
+/// The kubelet cuts a line into records of 16 KiB, and its `--tail` counts records.
+#[test]
+fn the_kubernetes_page_fetches_the_whole_of_the_last_line() {
+    let page = read("docs/kubernetes.md");
+    let command = page.lines().find(|line| line.starts_with("kubectl logs")).unwrap();
+    assert!(command.contains("--tail=-1 ") && command.ends_with("| tail -n 1 > run.json"), "{command}");
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Plans from saved sizes whose costs are known by arithmetic.
 
 use queuecost::analysis::capacity::{self, Caution, Resource, Sizing};
-use queuecost::results::{
-    Figure, Gauge, NodeLimits, NodeReading, Phase, PlanRequest, Results, Row, Run, Series, Status,
-};
+use queuecost::report::format;
+use queuecost::results::metric::Unit;
+use queuecost::results::{Figure, Gauge, NodeLimits, NodeReading, Phase, PlanRequest, Results, Run, Status};
 use serde_json::json;
 
-use crate::saved_runs::{Desk, MIB, assert_says, design, results, scale};
+use crate::saved_runs::{Desk, MIB, assert_says, design, results, scale, young};
 
 /// A queue and a connection for each client: at its peak, 144 MiB, 400 processes and 40 descriptors, and for each
 /// client 192 KiB, 11 processes and 1 descriptor. The node allows 2064 MiB and 20,040 descriptors.
@@ -19,7 +19,6 @@ fn sized(mut run: Run, clients: u64) -> Run {
     run.scenario = run.origin.to_string();
     run.shape.clients = clients;
     run.settings["load"] = json!({ "rate": 500.0 });
-    run.figures.insert(Figure::LoadTime, 150.0);
     run.broker.nodes = vec![NodeLimits {
         name: "rabbit@localhost".to_owned(),
         memory_bytes: Some(2064.0 * MIB),
@@ -170,45 +169,36 @@ fn a_cluster_is_limited_by_its_busiest_node() {
 }
 
 #[test]
-fn the_sample_history_still_to_come_counts_against_the_watermark() {
-    // A sixth of the 362 samples, at 13 a minute, took 16 KiB for each client. That leaves 80 KiB to come, on top of
-    // the 192 KiB measured.
-    let a_sixth_s = 362.0 / 6.0 / 13.0 * 60.0;
-    let gathering = |load_s: f64| {
-        planned(6400, |run| {
-            for (index, elapsed_s, kib_each) in [(2, 30.0, 10.0), (3, 30.0 + load_s, 26.0)] {
-                let bytes = kib_each * 1024.0 * run.shape.clients as f64;
-                run.checkpoints[index].elapsed_s = elapsed_s;
-                run.checkpoints[index].memory_by_category.insert("mgmt_db".to_owned(), bytes);
-            }
-        })
-    };
-    assert_first_limit(&gathering(a_sixth_s), Resource::MemoryWatermark, (2064 - 144) * 1024 / (192 + 80));
-    assert_says(&printed(&gathering(a_sixth_s)), "with the 500 MiB that the management plugin's sample history");
-    for no_pace_or_full in [10.0, 3600.0] {
-        assert_first_limit(&gathering(no_pace_or_full), Resource::MemoryWatermark, (2064 - 144) * 1024 / 192);
+fn one_figure_is_the_answer_in_the_table_the_sentence_the_chart_and_the_csv_and_its_parts_add_up() {
+    let results = planned(6000, |run| *run = young(run.clone(), run.shape.clients as f64 / 12.0));
+    let (sizing, desk) = (sizing(&results), Desk::with(&[("run", &results)]));
+    let steady = sizing.steady().unwrap().prediction;
+    let at_full_size = young(per_client(6000), 500.0).steady().unwrap();
+    assert!((steady.predicted / at_full_size.bytes - 1.0).abs() < 1e-6, "a plan and a run share one estimator");
+    assert!(steady.low < at_full_size.low && at_full_size.high < steady.high);
+    assert_eq!(sizing.memory_by_cause.values().sum::<f64>(), steady.predicted);
+    assert_eq!(sizing.limit(Resource::MemoryWatermark).unwrap().peak.prediction, steady);
+
+    let (text, figure) = (desk.queuecost("report run").stdout, format::value(steady.predicted, Unit::Bytes));
+    for place in ["Memory (RSS), steady", "In all", "Memory watermark 2,064 MiB", "Its memory reaches about"] {
+        assert_says(&text, &format!("{place} {figure}"));
     }
+    assert_says(&desk.read("run/report.html"), &format!("6,000 clients: {figure} predicted"));
+    assert_says(
+        &desk.read("run/plan.csv"),
+        &format!("steady.memory_rss_bytes,{},{},{}", steady.predicted, steady.low, steady.high),
+    );
+    assert_says(
+        &text,
+        "Provision at least 7.5 GiB of RAM, with vm_memory_high_watermark.relative = 0.6 (4,608 MiB), and ulimit -n 12288.",
+    );
 }
 
 #[test]
-fn loaded_memory_is_a_mean_taken_equally_far_into_every_load() {
-    // Memory creeps by 0.1 KiB a second for each client and jumps 10 MiB either way, and the largest load ran longest.
-    let creeping = planned(6000, |run| {
-        let clients = run.shape.clients as f64;
-        let load_s: u32 = if run.shape.clients == 2000 { 240 } else { 120 };
-        run.figures.insert(Figure::LoadTime, load_s.into());
-        run.checkpoints[3].elapsed_s = load_s.into();
-        let row = |second: u32| {
-            let jump = if second.is_multiple_of(2) { 10.0 } else { -10.0 };
-            let bytes = (144.0 + jump) * MIB + clients * 1024.0 * (192.0 + 0.1 * f64::from(second));
-            let gauges = [(Gauge::MemoryRssBytes, bytes)].into();
-            Row { elapsed_s: second.into(), phase: Phase::Loaded, node: String::new(), gauges, signals: [].into() }
-        };
-        run.series = Series((0..load_s).map(row).collect());
-    });
-    let predicted = sizing(&creeping).forecasts["loaded.memory_rss_bytes"].prediction.predicted;
-    // Seconds 90 to 119 are centred on 104.5.
-    assert!((predicted - (144.0 * MIB + 6000.0 * 1024.0 * (192.0 + 10.45))).abs() <= 1.0, "{predicted}");
+fn a_design_with_no_steady_state_gets_no_memory_to_provision() {
+    let results = planned(6000, |run| _ = run.figures.insert(Figure::AbandonedQueues, 50.0));
+    assert_eq!(sizing(&results).provision.memory_bytes, None);
+    assert_says(&printed(&results), "Failed: per-client reaches no steady state");
 }
 
 #[test]
@@ -236,8 +226,6 @@ fn each_reason_for_doubt_is_given_and_a_sound_plan_has_none() {
         |run| scale(run, Gauge::MemoryRssBytes, run.shape.clients as f64 / 500.0),
         "The points for memory do not lie on a line",
     );
-    says(|run| run.checkpoints[3].moving = run.shape.clients == 2000, "not levelled off under load at 2,000 clients");
-    says(|run| run.figures.extend([(Figure::LoadTime, 20.0)]), "The load lasted only 20 s");
     says(|run| run.figures.extend([(Figure::BlockedTime, 3.0)]), "held publishers back");
     assert_eq!(sizing(&planned_from([1900, 1950, 2000], 20_000, |_| ())).cautions, [Caution::Vague]);
     says(|run| run.broker.private = false, "not started afresh");

@@ -12,7 +12,7 @@ use queuecost::results::{
 use serde_json::Value;
 
 use crate::saved_runs::{
-    Desk, MIB, assert_says, checkpoint, design, per_client, repeats, results, scale, set_latency, shards, steady,
+    Desk, MIB, assert_says, design, per_client, repeats, results, scale, set_latency, shards, steady,
 };
 
 /// The desk after `report a`, and what that printed.
@@ -46,8 +46,8 @@ fn the_answer_gives_ratios_causes_and_unit_costs() {
     let (_, text) = report([shards(), per_client()]);
     for words in [
         "RabbitMQ 4.2.5 on Erlang 27.3.4.2",
-        "Memory (RSS), total 150 MiB 1,344 MiB 9× Memory (RSS), growth 22 MiB 1,216 MiB 55×",
-        "per-client used 9 times the memory (1,344 MiB against 150 MiB), 94 times the Erlang processes",
+        "Memory (RSS), peak 150 MiB 1,344 MiB 9× Memory (RSS), steady 150 MiB 1,344 MiB 9×",
+        "per-client needs 9 times the steady memory (1,344 MiB against 150 MiB), 94 times the Erlang processes",
         "6,400 queues added 400 MiB, 6,400 connections added 800 MiB and traffic added 16 MiB",
         "Each queue cost 64 KiB of memory and 2 Erlang processes.",
         "Each connection cost 128 KiB of memory, 9 Erlang processes and 1 file descriptor.",
@@ -56,7 +56,7 @@ fn the_answer_gives_ratios_causes_and_unit_costs() {
         assert_says(&text, words);
     }
     assert_eq!(text.matches("Each queue").count(), 1, "32 queues are too few to price one");
-    assert!(!text.contains("Completion") && text.lines().count() < 55, "{text}");
+    assert!(!text.contains("Completion") && text.lines().count() < 57, "{text}");
 }
 
 #[test]
@@ -68,32 +68,24 @@ fn a_fall_in_memory_is_not_credited_to_the_traffic() {
 }
 
 #[test]
-fn a_shared_broker_headlines_growth() {
-    let (_, text) = report([shards(), per_client()].map(|mut run| {
-        run.broker.private = false;
-        run
-    }));
-    assert!(text.find("Memory (RSS), growth").unwrap() < text.find("Memory (RSS), total").unwrap());
-    assert_says(&text, "per-client added 55 times the memory (1,216 MiB against 22 MiB)");
-}
-
-#[test]
-fn a_backlog_is_told_as_it_was_even_when_memory_rises_on_deletion() {
-    let mut run = design("backlog", "single", 1, 0);
-    run.shape.consumers = 0;
-    (run.histograms, run.figures) = ([].into(), [].into());
-    run.checkpoints = vec![
-        checkpoint(Phase::Baseline, 140.0, 400.0, 40.0),
-        checkpoint(Phase::Declared, 140.0, 402.0, 40.0),
-        checkpoint(Phase::Backlog, 200.0, 402.0, 40.0),
-        checkpoint(Phase::Deleted, 204.0, 400.0, 40.0),
-    ];
-    run.checkpoints[2].gauges.insert(Gauge::QueueDepth, 54_000.0);
-    let (_, text) = report([run]);
-    assert_says(&text, "Memory (RSS), change on filling +60 MiB Memory (RSS), change on deleting +4 MiB");
-    assert_says(&text, "deleting 1 queue with 54,000 messages, RSS rose by 4 MiB (200 MiB to 204 MiB; 140 MiB");
-    assert_says(&text, "the Erlang total rose by 2 MiB");
-    assert_says(&text, "Erlang processes fell by 2 (402 to 400;");
+fn a_used_broker_is_compared_on_erlangs_growth_or_not_on_memory_at_all() {
+    let on = |version: &str| {
+        let [mut first, mut second] = [per_client(), design("again", "per-client", 6400, 6400)];
+        // The second run fills what the first has freed.
+        second.checkpoints[0].gauges.insert(Gauge::MemoryRssBytes, 736.0 * MIB);
+        for run in [&mut first, &mut second] {
+            (run.broker.private, run.broker.rabbitmq_version) = (false, version.to_owned());
+        }
+        report([first, second])
+    };
+    let (desk, text) = on("4.2.5");
+    assert_says(&text, "Connections 6,400 6,400 Memory (Erlang), growth 608 MiB 608 MiB 1×");
+    assert_says(&text, "Memory (RSS), growth 1,216 MiB 608 MiB Erlang processes");
+    assert_says(&text, "again added 1 times the Erlang memory");
+    assert_line(&desk, "a/comparison.csv", "growth.memory_rss_bytes,bytes,1275068416,637534208,,");
+    let (_, text) = on("3.13.7");
+    assert_says(&text, "so memory has no ratio");
+    assert!(text.lines().filter(|line| line.starts_with("Memory")).all(|line| !line.contains('×')), "{text}");
 }
 
 #[test]
@@ -215,7 +207,8 @@ fn an_incomplete_run_shows_in_every_output_and_in_no_comparison() {
     broken.degrade(Status::Invalid, "a binding went missing");
     let (desk, text) = report([shards(), broken]);
     assert_eq!(desk.queuecost("report a").code, 3);
-    assert!(!text.contains("1,344") && !text.contains("times the"), "{text}");
+    assert_says(&text, "Status complete invalid");
+    assert!(!text.contains('×') && !text.contains("times the"), "{text}");
     let files =
         ["summary.csv", "comparison.csv", "summary.md", "summary.json", "junit.xml", "latency-2-per-client.hlog"];
     for output in files.map(|file| desk.read(&format!("a/{file}"))).into_iter().chain([text]) {
@@ -286,6 +279,9 @@ fn each_benchmark_file_has_one_direction() {
     let costs = entries("a/benchmark.json");
     assert!(costs.contains(&("shards latency.p99_ms".to_owned(), 2.0)));
     assert!(costs.iter().all(|(name, _)| !name.contains("rate.")));
+
+    let (desk, _) = report([Run { figures: [].into(), ..shards() }]);
+    assert!(desk.path("a/benchmark.json").exists() && !desk.path("a/benchmark-throughput.json").exists());
 }
 
 #[test]
@@ -336,7 +332,7 @@ fn renamed_run_files_are_compared_and_nothing_is_written_beside_them() {
     for name in ["a", "b"] {
         std::fs::copy(desk.path(name).join("run.json"), desk.path(format!("{name}.json"))).unwrap();
     }
-    assert_says(&desk.queuecost("report a.json b.json").stdout, "per-client used 9 times the memory");
+    assert_says(&desk.queuecost("report a.json b.json").stdout, "per-client needs 9 times the steady memory");
     assert!(!desk.path("summary.csv").exists());
 }
 

@@ -37,7 +37,7 @@ pub fn steady(milliseconds: f64) -> Histogram {
 }
 
 /// A node of 128 MiB, 400 processes and 40 descriptors. A queue adds 64 KiB and 2 processes; a connection adds
-/// 128 KiB, 9 processes and a descriptor; traffic adds 16 MiB.
+/// 128 KiB, 9 processes and a descriptor; traffic adds 16 MiB. Its load was long enough to reach its steady memory.
 pub fn design(name: &str, layout: &str, queues: u64, connections: u64) -> Run {
     let (q, c) = (queues as f64, connections as f64);
     let (rss, processes) = (128.0 + q / 16.0 + c / 8.0, 400.0 + 2.0 * q + 9.0 * c);
@@ -75,9 +75,15 @@ pub fn design(name: &str, layout: &str, queues: u64, connections: u64) -> Run {
             ..Accounts::default()
         }),
         histograms: [(Timing::Latency, steady(2.0)), (Timing::Completion, steady(2.0))].into(),
-        figures: [(Figure::AckedRate, 500.0), (Figure::BrokerCpuPerMessage, 300.0), (Figure::LoadTime, 2.0)].into(),
+        figures: [(Figure::AckedRate, 500.0), (Figure::BrokerCpuPerMessage, 300.0), (Figure::LoadTime, 8000.0)].into(),
         ..Run::default()
     }
+}
+
+/// The same, read as its load began.
+pub fn young(mut run: Run, rate: f64) -> Run {
+    run.figures.extend([(Figure::LoadTime, 0.0), (Figure::PublishedRate, rate)]);
+    run
 }
 
 /// 150 MiB, 752 processes and 72 descriptors when loaded.

@@ -1,6 +1,6 @@
 //! A run on several machines never undercounts quietly.
 
-use queuecost::results::Status;
+use queuecost::results::{Phase, Row, Signal as Column, Status};
 use rustix::process::Signal;
 
 use crate::fixture::{Broker, Running, small};
@@ -70,10 +70,29 @@ fn a_share_that_is_late_dies_restarts_or_differs_makes_the_run_partial() {
     }
     assert_eq!(broker.names(&["vhosts"]), ["/"]);
 
-    let [mut leader, second, third] = [0, 1, 2].map(|index| share(&broker, "leaderless", index, ""));
-    leader.await_line("loaded");
-    leader.signal(Signal::KILL);
-    [second, third].into_iter().for_each(|follower| _ = follower.ends_with(3).said("share 0 has died"));
+    // The load would outlast this test's patience, so only stopping it passes.
+    for (run_id, signal) in [("killed", Signal::KILL), ("frozen", Signal::STOP)] {
+        let [mut leader, second, third] =
+            [0, 1, 2].map(|index| share(&broker, run_id, index, "--sweep load.duration=1h"));
+        leader.await_line("loaded");
+        leader.signal(signal);
+        [second, third].into_iter().for_each(|follower| _ = follower.ends_with(3).said("share 0 has died"));
+    }
+}
+
+#[test]
+fn a_share_that_starts_late_is_on_the_same_time_axis() {
+    let broker = Broker::start();
+    let mut leader = share(&broker, "tardy", 0, "");
+    leader.vhost();
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    let _followers = [1, 2].map(|index| share(&broker, "tardy", index, ""));
+    let run = leader.ends_with(0).run();
+    let published = |row: &Row| row.signals.get(&Column::PublishedPerS).copied().unwrap_or(0.0);
+    let load_s = run.phases.iter().find(|span| span.phase == Phase::Loaded).unwrap().start_s;
+    // A share's counts are a second apart, and are taken to rise evenly in between.
+    assert!(run.series.0.iter().filter(|row| row.elapsed_s < load_s - 1.1).all(|row| published(row) == 0.0));
+    assert!(run.series.0.iter().any(|row| row.phase == Phase::Loaded && published(row) > 120.0));
 }
 
 #[test]

@@ -288,7 +288,7 @@ fn search_lands_just_under_what_the_consumers_can_do() {
 
 #[test]
 fn plan_predicts_processes_and_fds_and_refits_without_a_broker() {
-    let changes = "queues.layout=per-client messages.persistent=false load.rate=300 load.warmup=0s load.duration=1s measure.plateau=1s measure.settle=200ms";
+    let changes = "queues.layout=per-client messages.persistent=false load.rate=300 load.warmup=0s load.duration=1s measure.settle=200ms";
     // A classic queue confirms its second transient message and only then opens a file for it. A third proves it open.
     let ended = small("plan", changes, "--clients 600 --measure 50,100,200 --outage 6s").ends_with(0);
     let predicted = |folder: &std::path::Path, metric: &str| -> f64 {

@@ -4,15 +4,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::limits::watermark_setting;
-use super::settled::shortest_load_s;
 use super::{Resource, Sizing, Traffic};
-use crate::analysis::answer::layout;
-use crate::results::{Figure, Phase, Run};
+use crate::results::{Figure, Run};
 
 /// A prediction is not trusted beyond this many times the largest size measured.
 pub const TRUSTED_REACH: u64 = 10;
-/// It takes about a minute to see memory level off.
-pub(super) const LEVELLING_S: f64 = 55.0;
 /// An interval that reaches this many times the prediction is mostly noise.
 const VAGUE: f64 = 1.5;
 /// An interval that reaches no further than this above the prediction changes no purchase.
@@ -32,12 +28,6 @@ pub enum Caution {
     },
     /// Memory rose too little between the sizes to tell its slope.
     Vague,
-    MemoryStillMoving {
-        at_clients: Vec<u64>,
-    },
-    ShortLoad {
-        load_s: f64,
-    },
     /// The broker held publishers back, so the run did not carry its full traffic.
     Throttled {
         at_clients: Vec<u64>,
@@ -56,7 +46,6 @@ pub(super) fn about(sizing: &Sizing, runs: &[&Run], clients: u64) -> Vec<Caution
         let had = |size: &u64| runs.iter().any(|run| run.shape.clients == *size && holds(run));
         Some(sizing.measured_clients.iter().copied().filter(had).collect::<Vec<_>>()).filter(|sizes| !sizes.is_empty())
     };
-    let moving = sizes_where(|run| run.checkpoint(Phase::Loaded).is_some_and(|loaded| loaded.moving));
     let throttled = sizes_where(|run| {
         run.figures.get(&Figure::BlockedTime).is_some_and(|blocked_s| *blocked_s > 0.0)
             || run.accounts.is_some_and(|accounts| accounts.unsent > 0)
@@ -74,11 +63,8 @@ pub(super) fn about(sizing: &Sizing, runs: &[&Run], clients: u64) -> Vec<Caution
         (sizing.measured_clients.len() == 2).then_some(Caution::OnlyTwoSizes),
         (!bent.is_empty()).then_some(Caution::NotOnALine { resources: bent }),
         (vague && sizing.trusts(clients)).then_some(Caution::Vague),
-        moving.map(|at_clients| Caution::MemoryStillMoving { at_clients }).or_else(|| {
-            shortest_load_s(runs).filter(|load_s| *load_s < LEVELLING_S).map(|load_s| Caution::ShortLoad { load_s })
-        }),
         throttled.map(|at_clients| Caution::Throttled { at_clients }),
-        (matches!(sizing.traffic, Traffic::Fixed { .. }) && layout(runs[0]) == Some("per-client"))
+        (matches!(sizing.traffic, Traffic::Fixed { .. }) && runs[0].layout() == Some("per-client"))
             .then_some(Caution::BusierQueues),
         runs.iter().any(|run| !run.broker.private).then_some(Caution::SharedBroker),
         watermark_setting(runs[0], "absolute").map(|_| Caution::AbsoluteWatermark),

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Forecast, history, noise};
-use crate::results::{Gauge, NodeLimits, Phase, PlanRequest, Run};
+use super::{Forecast, noise, steady_noise};
+use crate::results::{Gauge, NodeLimits, PlanRequest, Run};
 
 /// Memory is provisioned this far above the top of its interval.
 const MEMORY_HEADROOM: f64 = 0.25;
@@ -90,16 +90,18 @@ pub struct Provision {
     pub memory_headroom: f64,
     /// The share of a node's memory at which the alarm goes off.
     pub watermark: f64,
+    /// Where that is on a node of `memory_bytes`.
+    pub watermark_bytes: Option<f64>,
     pub file_descriptors: Option<f64>,
     pub file_descriptor_headroom: f64,
 }
 
-pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest) -> (Vec<Limit>, Provision) {
+/// Memory is held against its limit only if it is `steady`.
+pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, steady: bool) -> (Vec<Limit>, Provision) {
     let run = runs[0];
-    let major = run.broker.rabbitmq_version.split('.').next().and_then(|major| major.parse::<u32>().ok());
-    let watermark = watermark_setting(run, "relative")
-        .and_then(|share| share.as_f64().or_else(|| share.as_str()?.parse().ok()))
-        .unwrap_or(if major >= Some(4) { 0.6 } else { 0.4 });
+    let major = run.broker.version().major();
+    let watermark = watermark_setting(run, "relative").and_then(|share| share.parse().ok());
+    let watermark = watermark.unwrap_or(if major >= 4 { 0.6 } else { 0.4 });
 
     let measured = |of: fn(&NodeLimits) -> Option<f64>| {
         runs.iter().flat_map(|run| &run.broker.nodes).filter_map(of).reduce(f64::min)
@@ -115,16 +117,17 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest) -> (Vec<Limit>,
         (Resource::FileDescriptors, descriptors, measured(|node| node.file_descriptors)),
         (Resource::ErlangProcesses, None, measured(|node| node.erlang_processes)),
     ];
-    if major == Some(3) {
+    if major == 3 {
         // How 3.x derives its socket limit from the descriptor limit.
         let sockets = descriptors.map(|count| ((count - 100.0) * 0.9 - 2.0).floor().max(0.0));
         resources.push((Resource::Sockets, sockets, measured(|node| node.sockets)));
     }
     let hold = |(resource, described, measured): (Resource, Option<f64>, Option<f64>)| {
-        let to_come = |run: &Run| history::bytes_to_come(run).filter(|_| resource == Resource::MemoryWatermark);
-        let peak = [resource.gauge(), resource.stand_in()].into_iter().find_map(|gauge| {
-            let in_the_end = |run: &Run| Some(busiest_node(run, gauge)? + to_come(run).unwrap_or_default());
-            Forecast::of(runs, noise(gauge), request.clients, in_the_end)
+        let memory = resource == Resource::MemoryWatermark;
+        let peak = [resource.gauge(), resource.stand_in()].into_iter().find_map(|gauge| match memory {
+            true if !steady => None,
+            true => Forecast::of(runs, steady_noise(runs), request.clients, |run| steady_on_busiest_node(run, gauge)),
+            false => Forecast::of(runs, noise(gauge), request.clients, |run| busiest_node(run, gauge)),
         })?;
         let limit = described.or(measured);
         Some(Limit {
@@ -143,8 +146,10 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest) -> (Vec<Limit>,
         let high = limits.iter().find(|limit| limit.resource == resource)?.peak.prediction.high;
         Some((high * factor / step).ceil() * step)
     };
+    let memory_bytes = provide(Resource::MemoryWatermark, (1.0 + MEMORY_HEADROOM) / watermark, MEMORY_STEP_BYTES);
     let provision = Provision {
-        memory_bytes: provide(Resource::MemoryWatermark, (1.0 + MEMORY_HEADROOM) / watermark, MEMORY_STEP_BYTES),
+        memory_bytes,
+        watermark_bytes: memory_bytes.map(|bytes| (bytes * watermark).round()),
         memory_headroom: MEMORY_HEADROOM,
         watermark,
         file_descriptors: provide(Resource::FileDescriptors, 1.0 + DESCRIPTOR_HEADROOM, DESCRIPTOR_STEP),
@@ -154,10 +159,8 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest) -> (Vec<Limit>,
 }
 
 /// `vm_memory_high_watermark.KIND` of the scenario's own `rabbitmq.conf`.
-pub(super) fn watermark_setting<'a>(run: &'a Run, kind: &str) -> Option<&'a serde_json::Value> {
-    let config = &run.settings["broker"]["config"];
-    // TOML makes a table of a dotted key that is not quoted.
-    config.get(format!("vm_memory_high_watermark.{kind}")).or(config["vm_memory_high_watermark"].get(kind))
+pub(super) fn watermark_setting(run: &Run, kind: &str) -> Option<String> {
+    run.broker_config().swap_remove(&format!("vm_memory_high_watermark.{kind}"))
 }
 
 /// Limits are for each node, so a cluster's sum says nothing about them.
@@ -165,7 +168,14 @@ fn busiest_node(run: &Run, gauge: Gauge) -> Option<f64> {
     if run.broker.nodes.len() < 2 {
         return run.peak(gauge);
     }
-    let samples = run.series.0.iter().filter(|row| row.phase != Phase::Operations).map(|row| &row.gauges);
-    let readings = run.checkpoints.iter().flat_map(|checkpoint| &checkpoint.nodes).map(|node| &node.gauges);
+    let samples = run.series.0.iter().filter(|row| run.counts_towards_peak(row.phase)).map(|row| &row.gauges);
+    let checkpoints = run.checkpoints.iter().filter(|checkpoint| run.counts_towards_peak(checkpoint.phase));
+    let readings = checkpoints.flat_map(|checkpoint| &checkpoint.nodes).map(|node| &node.gauges);
     samples.chain(readings).filter_map(|gauges| gauges.get(&gauge).copied()).reduce(f64::max)
+}
+
+/// What the alarm watches grows in step with RSS. On one node that watches RSS, this is the steady figure itself.
+fn steady_on_busiest_node(run: &Run, gauge: Gauge) -> Option<f64> {
+    let share = busiest_node(run, gauge)? / run.peak(Gauge::MemoryRssBytes)?;
+    Some((share * run.steady().ok()?.bytes).round())
 }

@@ -1,9 +1,7 @@
 //! A capacity plan: what each scenario, measured at a few sizes, would cost at the size asked for.
 
 mod cautions;
-mod history;
 mod limits;
-mod settled;
 
 use std::collections::BTreeSet;
 
@@ -14,12 +12,13 @@ use serde::Serialize;
 pub use cautions::{Caution, TRUSTED_REACH};
 pub use limits::{Limit, Provision, Resource};
 
+use super::answer::{self, Cause};
 use super::fit::{Fit, Noise, Point, Prediction};
 use crate::error::{Error, Result};
+use crate::results::metric::{Metric, Scope};
+use crate::results::steady::Unsteady;
 use crate::results::{Figure, Gauge, Phase, PlanRequest, Results, Run, Status, metric};
-
-/// The swept key that tells one size of a scenario from another.
-pub const SIZE_KEY: &str = "clients.count";
+use crate::scenario::SIZE_KEY;
 
 /// Just after queues are declared or deleted, much of RSS is memory not yet given back, which follows no line.
 const SLACK_DRIFT: f64 = 0.15;
@@ -51,8 +50,11 @@ pub struct Sizing {
     pub traffic: Traffic,
     /// By metric name. A cluster's are summed over its nodes.
     pub forecasts: IndexMap<String, Forecast>,
-    /// What the management plugin's sample history will still add to a node. The memory limit's peak includes it.
-    pub history_bytes: Option<f64>,
+    /// What `steady.memory_rss_bytes` is made of, in bytes. The parts add up to it.
+    pub memory_by_cause: IndexMap<Cause, f64>,
+    /// Why there is no steady figure, and so no memory to provision.
+    #[serde(skip)]
+    pub unsteady: Option<Unsteady>,
     /// The one that is reached first comes first.
     pub limits: Vec<Limit>,
     pub provision: Provision,
@@ -60,6 +62,14 @@ pub struct Sizing {
 }
 
 impl Sizing {
+    pub fn forecast(&self, metric: &Metric) -> Option<&Forecast> {
+        self.forecasts.get(&metric.name)
+    }
+
+    pub fn steady(&self) -> Option<&Forecast> {
+        self.forecast(Scope::Steady.of(Gauge::MemoryRssBytes))
+    }
+
     pub fn limit(&self, resource: Resource) -> Option<&Limit> {
         self.limits.iter().find(|limit| limit.resource == resource)
     }
@@ -130,12 +140,19 @@ impl Forecast {
 /// How each gauge differs between fresh nodes, and strays from a line. Memory wanders; things are counted.
 fn noise(gauge: Gauge) -> Noise {
     const MIB: f64 = 1024.0 * 1024.0;
-    match gauge {
-        Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes => Noise { relative: 0.02, floor: 6.0 * MIB, drift: 0.05 },
-        Gauge::MemoryErlangBytes => Noise { relative: 0.04, floor: 3.0 * MIB, drift: 0.05 },
-        Gauge::ErlangProcesses => Noise { relative: 0.001, floor: 5.0, drift: 0.002 },
-        _ => Noise { relative: 0.001, floor: 2.0, drift: 0.002 },
-    }
+    let (relative, floor, drift) = match gauge {
+        Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes => (0.02, 6.0 * MIB, 0.05),
+        Gauge::MemoryErlangBytes => (0.04, 3.0 * MIB, 0.05),
+        Gauge::ErlangProcesses => (0.001, 5.0, 0.002),
+        _ => (0.001, 2.0, 0.002),
+    };
+    Noise { relative, floor, drift, bias: 0.0 }
+}
+
+/// The same for steady memory, with the estimator's own margin.
+fn steady_noise(runs: &[&Run]) -> Noise {
+    let margins = runs.iter().filter_map(|run| run.steady().ok()).map(|steady| steady.high / steady.bytes - 1.0);
+    Noise { bias: margins.fold(0.0, f64::max), ..noise(Gauge::MemoryRssBytes) }
 }
 
 /// Predicts `results.plan` from the complete runs. Fails if no scenario has them at two sizes.
@@ -176,15 +193,17 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
             None => Error::input(message).help("measure several sizes, such as with --measure 500,1000,2000"),
         });
     }
-    let (limits, provision) = limits::hold_against(&runs, request);
+    let unsteady = runs.iter().find_map(|run| run.steady().err());
+    let (limits, provision) = limits::hold_against(&runs, request, unsteady.is_none());
+    let forecasts = forecasts(&runs, request.clients, unsteady.is_none());
     let mut sizing = Sizing {
         traffic: traffic(runs[0], request.scaled_from.get(&scenario).copied()),
         scenario,
         measured_clients,
         nodes: runs[0].broker.nodes.len().max(1),
-        forecasts: forecasts(&runs, request.clients),
-        history_bytes: Forecast::of(&runs, noise(Gauge::MemoryUsedBytes), request.clients, history::bytes_to_come)
-            .map(|history| history.prediction.predicted),
+        memory_by_cause: if unsteady.is_none() { split(&runs, &forecasts, request.clients) } else { IndexMap::new() },
+        forecasts,
+        unsteady,
         limits,
         provision,
         cautions: Vec::new(),
@@ -193,38 +212,48 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
     Ok(sizing)
 }
 
-fn forecasts(runs: &[&Run], clients: u64) -> IndexMap<String, Forecast> {
-    let load_s = settled::shortest_load_s(runs);
-    let forecast = |metric: &metric::Metric| {
-        let (when, what) = metric.name.split_once('.')?;
-        let gauge = GAUGES.into_iter().find(|gauge| gauge.to_string() == what)?;
-        let (noise, read) = (noise(gauge), |run: &Run| metric.read(run));
+fn forecasts(runs: &[&Run], clients: u64, steady: bool) -> IndexMap<String, Forecast> {
+    let forecast = |metric: &Metric| {
+        let (scope, gauge) =
+            metric.gauge.filter(|(scope, gauge)| GAUGES.contains(gauge) && scope.of(*gauge).name == metric.name)?;
         let resident = matches!(gauge, Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes);
-        let forecast = match when {
-            "headroom" | "per_waiting_message" => None,
-            "baseline" => Forecast::level(runs, gauge, clients),
-            "declared" | "deleted" if resident => {
-                Forecast::of(runs, Noise { drift: SLACK_DRIFT, ..noise }, clients, read)
+        let noise = match scope {
+            Scope::At(Phase::Baseline) => return Some((metric.name.clone(), Forecast::level(runs, gauge, clients)?)),
+            Scope::PerWaitingMessage => None,
+            Scope::Steady => steady.then(|| steady_noise(runs)),
+            Scope::At(Phase::Declared | Phase::Deleted) if resident => {
+                Some(Noise { drift: SLACK_DRIFT, ..noise(gauge) })
             }
-            "loaded" if resident => {
-                let mean = |run: &Run| settled::mean_after(run, gauge, load_s?);
-                Forecast::of(runs, noise, clients, |run| mean(run).or_else(|| read(run)))
-            }
-            _ => Forecast::of(runs, noise, clients, read),
+            _ => Some(noise(gauge)),
         };
-        Some((metric.name.clone(), forecast?))
+        Some((metric.name.clone(), Forecast::of(runs, noise?, clients, |run| metric.read(run))?))
     };
     metric::all().filter_map(forecast).collect()
+}
+
+/// Each level is a figure that the plan shows elsewhere, if it shows it at all, so that no two disagree.
+fn split(runs: &[&Run], forecasts: &IndexMap<String, Forecast>, clients: u64) -> IndexMap<Cause, f64> {
+    let rss = Gauge::MemoryRssBytes;
+    let shown = |scope: Scope| Some(forecasts.get(&scope.of(rss).name)?.prediction.predicted);
+    let fitted = |cause: Cause| {
+        let forecast = Forecast::of(runs, noise(rss), clients, |run| cause.level(run, rss))?;
+        Some(forecast.prediction.predicted)
+    };
+    let level = |cause: Cause| match cause.phase() {
+        Some(phase) if phase < Phase::Loaded => shown(Scope::At(phase)),
+        _ if cause == Cause::PassingPeak => shown(Scope::Steady),
+        _ => fitted(cause),
+    };
+    answer::steps(level).into_iter().collect()
 }
 
 fn traffic(run: &Run, scaled_from: Option<u64>) -> Traffic {
     if let Some((at_clients, rate)) = scaled_from.zip(run.figures.get(&Figure::TargetRate)) {
         return Traffic::Scaled { rate_per_s: rate * at_clients as f64 / run.shape.clients as f64, at_clients };
     }
-    let load = &run.settings["load"];
-    match load["rate_per_client"].as_f64() {
-        Some(rate_per_client_per_s) => Traffic::Grows { rate_per_client_per_s },
-        None if load.is_null() => Traffic::None,
-        None => Traffic::Fixed { rate_per_s: load["rate"].as_f64() },
+    match run.rate_per_s() {
+        (_, Some(rate_per_client_per_s)) => Traffic::Grows { rate_per_client_per_s },
+        _ if !run.has_load() => Traffic::None,
+        (rate_per_s, None) => Traffic::Fixed { rate_per_s },
     }
 }

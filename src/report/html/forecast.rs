@@ -16,8 +16,8 @@ const STEPS: u32 = 40;
 const NEAR: f64 = 3.0;
 
 pub fn blocks(plan: &Plan) -> Vec<Block> {
-    let note = "Solid marks were measured, on the busiest node; to memory they add the sample history still to come. The \
-                hollow mark is the prediction, and the shading its interval. A limit is drawn where it is near.";
+    let note = "Solid marks are the sizes that were run, on the busiest node. The hollow mark is the prediction, and \
+                the shading its interval. A limit is drawn where it is near.";
     overlaid(
         note,
         &plan.scenarios,
@@ -36,7 +36,8 @@ fn chart(resource: Resource, sizings: &[Sizing], clients: u64) -> Option<Chart> 
     limits.dedup();
     let (x, y) = (Axis::linear(xs(&lines), Unit::Count), Axis::linear(limits.iter().copied().chain([highest]), unit));
     let rule = |y| Rule { label: format!("{resource} {}", format::value(y, unit)), y };
-    let chart = Chart::new(format!("Peak {}", resource.usage()), "clients", x, y, lines)?;
+    let kind = if resource == Resource::MemoryWatermark { "Steady" } else { "Peak" };
+    let chart = Chart::new(format!("{kind} {}", resource.usage()), "clients", x, y, lines)?;
     Some(Chart { rules: limits.into_iter().map(rule).collect(), ..chart })
 }
 
@@ -56,7 +57,7 @@ fn line(index: usize, sizing: &Sizing, limit: &Limit, clients: u64) -> Line {
     Line {
         points: along.clone().map(|(x, at)| Some((x, at.predicted))).collect(),
         area: along.clone().map(|(x, at)| (x, at.high)).chain(along.rev().map(|(x, at)| (x, at.low))).collect(),
-        marks: fit.points().iter().map(|point| mark(point, "measured")).chain([target]).collect(),
+        marks: fit.points().iter().map(|point| mark(point, "from a run")).chain([target]).collect(),
         ..Line::named(&sizing.scenario, index)
     }
 }

@@ -1,13 +1,11 @@
 //! Where the memory went: by what caused it, and by the broker's own categories.
 
-use strum::IntoEnumIterator;
-
 use super::axis::Percent;
 use super::block::{Bar, Bars, Block, Part};
 use super::chart::LOOKS;
-use crate::analysis::answer::Cause;
+use crate::analysis::answer::{Cause, split};
 use crate::analysis::comparison::{Comparison, Group};
-use crate::report::format;
+use crate::report::{format, memory};
 use crate::results::metric::Unit;
 use crate::results::{Checkpoint, Gauge, Phase, Run};
 
@@ -43,7 +41,8 @@ type Share = (String, usize, f64);
 type Split = (String, Vec<Share>);
 
 pub fn blocks(comparison: &Comparison) -> Vec<Block> {
-    let cause = "RSS at the start, and what each phase added to it. A phase that gave memory back shortens the bar.";
+    let cause = "RSS at the start, what each phase added to it, and what is still to come if the load goes on. A \
+                 phase that gave memory back shortens the bar.";
     let category = "The broker's own account, at the fullest checkpoint that has one. It need not add up to RSS, and \
                     on RabbitMQ 3.x can be far above it. Binaries are message bodies and socket buffers.";
     let both = [bars("By cause", cause, comparison, by_cause), bars("By category", category, comparison, by_category)];
@@ -52,11 +51,20 @@ pub fn blocks(comparison: &Comparison) -> Vec<Block> {
 }
 
 fn by_cause(group: &Group) -> Option<Split> {
-    let idle = ("empty broker".to_owned(), GREY, group.mean(|run| run.gauge(Phase::Baseline, RSS))?);
-    let idle = if group.typical().broker.private { idle } else { ("before the run".to_owned(), idle.1, idle.2) };
-    let added =
-        |(look, cause): (usize, Cause)| Some((cause.to_string(), look, group.mean(|run| cause.added(run, RSS))?));
-    Some((group.label.clone(), [idle].into_iter().chain(Cause::iter().enumerate().filter_map(added)).collect()))
+    let share = |(cause, bytes): (Cause, f64)| {
+        let look = match cause {
+            Cause::Baseline | Cause::PassingPeak => GREY,
+            Cause::Queues => 0,
+            Cause::Backlog | Cause::WriteAheadLog => 1,
+            Cause::Connections => 2,
+            Cause::Traffic | Cause::Settling => 3,
+            Cause::History => 4,
+        };
+        let used = cause == Cause::Baseline && !group.typical().broker.private;
+        (if used { "before the run" } else { memory::label(cause) }.to_owned(), look, bytes)
+    };
+    let shares: Vec<_> = split(group, RSS).into_iter().map(share).collect();
+    (!shares.is_empty()).then(|| (group.label.clone(), shares))
 }
 
 fn by_category(group: &Group) -> Option<Split> {
@@ -78,8 +86,8 @@ fn by_category(group: &Group) -> Option<Split> {
     (!shares.is_empty()).then(|| (format!("{}, {phase}", group.label), shares))
 }
 
-fn bars(title: &'static str, note: &'static str, comparison: &Comparison, split: fn(&Group) -> Option<Split>) -> Bars {
-    let splits: Vec<_> = comparison.groups.iter().filter_map(split).collect();
+fn bars(title: &'static str, note: &'static str, comparison: &Comparison, divide: fn(&Group) -> Option<Split>) -> Bars {
+    let splits: Vec<_> = comparison.groups.iter().filter_map(divide).collect();
     let total = |shares: &[Share]| shares.iter().map(|(.., bytes)| bytes).sum::<f64>();
     let longest = splits.iter().map(|(_, shares)| total(shares)).fold(1.0, f64::max);
     let bar = |(name, shares): Split| {

@@ -47,15 +47,26 @@ impl Section {
 }
 
 impl Page {
+    /// The verdict, and after a failure the other reasons for it.
+    fn verdict(&self) -> (&'static str, Vec<&str>) {
+        let verdict = &self.document.verdict;
+        let class = match verdict.tone {
+            Tone::Bad => "alarm",
+            Tone::Good => "pass",
+            _ => "caution",
+        };
+        (class, [verdict.text.as_str()].into_iter().chain(self.findings(Tone::Bad)).collect())
+    }
+
     fn findings(&self, tone: Tone) -> Vec<&str> {
-        let findings = self.document.findings.iter();
+        let findings = self.document.further_findings();
         findings.filter(|finding| finding.tone == tone).map(|finding| finding.text.as_str()).collect()
     }
 
     /// The runs' notes, and every finding that is neither good nor bad.
     fn doubts(&self) -> Vec<&str> {
-        let undecided = self.document.findings.iter().filter(|it| !matches!(it.tone, Tone::Good | Tone::Bad));
-        undecided.map(|finding| &finding.text).chain(&self.document.notes).map(String::as_str).collect()
+        let notes = self.document.notes.iter().map(String::as_str);
+        [Tone::Doubtful, Tone::Plain].into_iter().flat_map(|tone| self.findings(tone)).chain(notes).collect()
     }
 }
 

@@ -5,10 +5,10 @@ use indexmap::{IndexMap, IndexSet};
 use super::block::{Block, tables};
 use crate::analysis::Analysis;
 use crate::analysis::comparison::Group;
-use crate::analysis::differences::flatten;
 use crate::report::format::{self, ABSENT};
 use crate::report::table::{Kind, Table, Tone};
 use crate::results::metric::Unit;
+use crate::results::settings::flatten;
 use crate::results::{NodeLimits, Run};
 
 type Facts = IndexMap<String, String>;

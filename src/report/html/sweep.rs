@@ -5,10 +5,10 @@ use indexmap::{IndexMap, IndexSet};
 use super::axis::Axis;
 use super::block::{Block, overlaid};
 use super::chart::{Chart, Line, Mark, ys};
-use crate::analysis::capacity::SIZE_KEY;
 use crate::analysis::comparison::{Comparison, Group};
 use crate::report::{format, headline};
 use crate::results::metric::{Metric, Unit};
+use crate::scenario::SIZE_KEY;
 
 /// A figure whose greatest value is less than this many times its least gets no chart, unless it is the headline.
 const MOVED: f64 = 1.05;

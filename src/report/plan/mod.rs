@@ -4,23 +4,42 @@ mod tables;
 mod words;
 
 pub use tables::tables;
-pub use words::{findings, paragraphs};
+pub use words::{cautions, paragraphs};
 
 use super::{csv, format};
-use crate::analysis::capacity::Plan;
+use crate::analysis::capacity::{Limit, Plan, Resource, Sizing};
 use crate::analysis::fit::Prediction;
 use crate::results::metric::Unit;
 
 pub fn csv(plan: &Plan) -> Vec<u8> {
     let mut records = vec![csv::header(&["scenario", "clients", "metric", "predicted", "low", "high"])];
     for sizing in &plan.scenarios {
-        for (metric, forecast) in &sizing.forecasts {
+        let mut push = |metric: &str, figures: [Option<f64>; 3]| {
+            let labels = [csv::text(&sizing.scenario), plan.clients.to_string(), metric.to_owned()];
+            records.push([labels, figures.map(csv::number)].concat());
+        };
+        let forecasts = sizing.forecasts.iter().map(|(metric, forecast)| (metric.as_str(), forecast));
+        for (metric, forecast) in forecasts.chain(watched(sizing).map(|it| ("steady.node_memory_used_bytes", &it.peak)))
+        {
             let Prediction { predicted, low, high } = forecast.prediction;
-            let labels = [csv::text(&sizing.scenario), plan.clients.to_string(), metric.clone()];
-            records.push([labels, [predicted, low, high].map(|value| csv::number(Some(value)))].concat());
+            push(metric, [predicted, low, high].map(Some));
         }
+        for (cause, bytes) in &sizing.memory_by_cause {
+            push(&format!("part.{cause}_bytes"), [Some(*bytes), None, None]);
+        }
+        let provision = &sizing.provision;
+        push("provision.memory_bytes", [provision.memory_bytes, None, None]);
+        push("provision.watermark_bytes", [provision.watermark_bytes, None, None]);
+        push("provision.file_descriptors", [provision.file_descriptors, None, None]);
     }
     csv::encode(records)
+}
+
+/// The memory limit, where what is held against it is not the steady figure: on one node of a cluster, or where the
+/// alarm does not watch RSS.
+fn watched(sizing: &Sizing) -> Option<&Limit> {
+    let steady = sizing.steady()?.prediction;
+    sizing.limit(Resource::MemoryWatermark).filter(|limit| limit.peak.prediction != steady)
 }
 
 /// `1,020–1,360 MiB`.

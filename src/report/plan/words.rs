@@ -2,19 +2,19 @@
 
 use indexmap::IndexMap;
 
-use super::{gibibytes, interval, roughly};
-use crate::analysis::capacity::{Caution, Limit, Plan, Resource, Sizing, TRUSTED_REACH, Traffic};
-use crate::error::Result;
-use crate::report::details::capitalised;
+use super::{gibibytes, interval, roughly, watched};
+use crate::analysis::capacity::{Caution, Limit, Plan, Provision, Sizing, TRUSTED_REACH, Traffic};
+use crate::analysis::fit::Prediction;
 use crate::report::format::{self, counted, list};
+use crate::report::memory;
 use crate::report::table::Tone;
 use crate::report::verdicts::Finding;
 use crate::results::metric::Unit;
 
-/// One paragraph for each scenario, then what they rest on.
+/// What the plan rests on, a paragraph for each scenario, and last what to provision.
 pub fn paragraphs(plan: &Plan) -> Vec<String> {
     let paragraph = |sizing| {
-        let sentences = [Some(verdict(sizing, plan.clients)), first_limit(sizing), unknown(sizing), provision(sizing)];
+        let sentences = [Some(verdict(sizing, plan.clients)), steady(sizing), first_limit(sizing), unknown(sizing)];
         sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };
     let mut grounds = shared(plan, |sizing| vec![basis(sizing)]);
@@ -24,20 +24,16 @@ pub fn paragraphs(plan: &Plan) -> Vec<String> {
         }),
     );
     grounds.extend(shared(plan, |sizing| vec![headroom(sizing)]));
-    plan.scenarios.iter().map(paragraph).chain([grounds.join(" ")]).collect()
+    let remedies = shared(plan, |sizing| memory::remedies(&Vec::from_iter(sizing.memory_by_cause.clone())));
+    let provisions = shared(plan, |sizing| Vec::from_iter(provision(sizing)));
+    let paragraphs = [grounds.join(" ")].into_iter().chain(plan.scenarios.iter().map(paragraph));
+    paragraphs.chain([remedies.join(" "), provisions.join(" ")]).filter(|text| !text.is_empty()).collect()
 }
 
-/// Why there is no plan, or the reasons to doubt it.
-pub fn findings(plan: &Result<Plan>) -> Vec<Finding> {
-    let refusal = |text: &str| Finding { tone: Tone::Bad, text: format!("{}.", capitalised(text)) };
-    match plan {
-        Err(error) => vec![refusal(&error.message)],
-        Ok(plan) => {
-            let cautions = shared(plan, |sizing| sizing.cautions.iter().map(|it| caution(it, plan.clients)).collect());
-            let cautions = cautions.into_iter().map(|text| Finding { tone: Tone::Doubtful, text });
-            plan.left_out.iter().map(|reason| refusal(reason)).chain(cautions).collect()
-        }
-    }
+/// The reasons to doubt it.
+pub fn cautions(plan: &Plan) -> Vec<Finding> {
+    let cautions = shared(plan, |sizing| sizing.cautions.iter().map(|it| caution(it, plan.clients)).collect());
+    cautions.into_iter().map(|text| Finding { tone: Tone::Doubtful, text }).collect()
 }
 
 /// Each scenario's sentences. One that is not true of them all names those that it is true of.
@@ -60,6 +56,8 @@ fn verdict(sizing: &Sizing, clients: u64) -> String {
     let any = |holds: fn(&Limit) -> bool| sizing.limits.iter().any(holds);
     let verdict = if any(Limit::exceeded) {
         format!("does not fit on {node}")
+    } else if let Some(reason) = sizing.unsteady {
+        format!("has no steady memory figure: {}", memory::unsteady(reason))
     } else if any(Limit::within_interval) {
         format!("may not fit on {node}")
     } else if sizing.limits.iter().all(|limit| limit.limit.is_none()) {
@@ -71,21 +69,18 @@ fn verdict(sizing: &Sizing, clients: u64) -> String {
     } else {
         format!("fits on {node}")
     };
-    let memory = sizing.limit(Resource::MemoryWatermark).map(|limit| {
-        let peak = limit.peak.prediction;
-        let history = sizing.history_bytes.map(|bytes| {
-            let bytes = format::value(bytes, Unit::Bytes);
-            format!(", with the {bytes} that the management plugin's sample history can add over two hours")
-        });
-        format!(
-            " The memory that the alarm watches peaks at about {} ({}){}{}.",
-            format::value(peak.predicted, Unit::Bytes),
-            interval(peak, Unit::Bytes),
-            if sizing.nodes > 1 { " on the busiest node" } else { "" },
-            history.unwrap_or_default(),
-        )
+    format!("With {}, {} {verdict}.", counted(clients, "client"), sizing.scenario)
+}
+
+fn steady(sizing: &Sizing) -> Option<String> {
+    let bytes = |prediction: Prediction| {
+        format!("{} ({})", format::value(prediction.predicted, Unit::Bytes), interval(prediction, Unit::Bytes))
+    };
+    let watched = watched(sizing).map(|limit| {
+        let node = if sizing.nodes > 1 { " on the busiest node" } else { "" };
+        format!(", and what the alarm watches{node} {}", bytes(limit.peak.prediction))
     });
-    format!("With {}, {} {verdict}.{}", counted(clients, "client"), sizing.scenario, memory.unwrap_or_default())
+    Some(format!("Its memory reaches about {}{}.", bytes(sizing.steady()?.prediction), watched.unwrap_or_default()))
 }
 
 fn first_limit(sizing: &Sizing) -> Option<String> {
@@ -118,7 +113,11 @@ fn unknown(sizing: &Sizing) -> Option<String> {
 }
 
 fn provision(sizing: &Sizing) -> Option<String> {
-    let memory = sizing.provision.memory_bytes.map(|bytes| format!("{} of memory", gibibytes(bytes)));
+    let Provision { memory_bytes, watermark_bytes, watermark, .. } = sizing.provision;
+    let memory = memory_bytes.zip(watermark_bytes).map(|(memory, alarm)| {
+        let alarm = format::value(alarm, Unit::Bytes);
+        format!("{} of RAM, with vm_memory_high_watermark.relative = {watermark} ({alarm}),", gibibytes(memory))
+    });
     let descriptors = sizing.provision.file_descriptors.map(|count| format!("ulimit -n {count}"));
     let needs: Vec<_> = memory.into_iter().chain(descriptors).collect();
     let each = if sizing.nodes > 1 { format!(" for each of the {} nodes", sizing.nodes) } else { String::new() };
@@ -148,10 +147,9 @@ fn basis(sizing: &Sizing) -> String {
 fn headroom(sizing: &Sizing) -> String {
     let percent = |share: f64| format::value(share * 100.0, Unit::Percent);
     format!(
-        "What to provision is the top of the interval plus headroom: {} for memory, under a watermark at {} of the \
-         node's memory, and {} for descriptors.",
+        "What to provision is the top of the interval plus headroom: {} below the memory watermark, and {} for \
+         descriptors.",
         percent(sizing.provision.memory_headroom),
-        percent(sizing.provision.watermark),
         percent(sizing.provision.file_descriptor_headroom),
     )
 }
@@ -181,15 +179,6 @@ fn caution(caution: &Caution, clients: u64) -> String {
         Caution::Vague => "Memory differs little between the sizes next to its noise, so its interval is wide. \
                            Larger sizes or --repeat narrow it."
             .to_owned(),
-        Caution::MemoryStillMoving { at_clients } => format!(
-            "Memory had not levelled off under load at {}, so the prediction may be low by a fifth.",
-            sizes(at_clients)
-        ),
-        Caution::ShortLoad { load_s } => format!(
-            "The load lasted only {}, and memory can rise for two minutes. It may not have levelled off, \
-             so the prediction may be low by a fifth.",
-            format::duration(*load_s)
-        ),
         Caution::Throttled { at_clients } => format!(
             "The broker held publishers back at {}, so the full traffic may need more than is predicted.",
             sizes(at_clients)

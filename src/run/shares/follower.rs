@@ -16,7 +16,12 @@ use crate::scenario::Scenario;
 use crate::topology::Topology;
 
 const LEADER: u32 = 0;
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const HELLO_INTERVAL: Duration = Duration::from_millis(250);
+
+fn leader_gone() -> Error {
+    Error::run("share 0 has died or lost its connection")
+}
 
 struct Follower<'a> {
     mailbox: &'a Mailbox,
@@ -62,13 +67,16 @@ impl Follower<'_> {
                 Letter::End { complete: false } => {
                     return Err(Error::run("the run did not complete").help("the output of share 0 says why"));
                 }
-                Letter::Begin { scenario: name, vhost, namespace } => {
+                Letter::Begin { scenario: name, vhost, namespace, bounds, elapsed } => {
+                    let epoch = Instant::now() - elapsed;
                     runner.observer.say(&format!("{name}: share {} of {}", share.index, share.count));
                     let scenario = scenarios
                         .iter()
                         .find(|scenario| scenario.full_name() == name)
                         .ok_or_else(|| Error::run(format!("share 0 runs {name}, and this share does not")))?;
-                    self.serve(Topology::new(scenario, namespace, share.count), &vhost).await?
+                    let mut topology = Topology::new(scenario, namespace, share.count);
+                    topology.bounds = bounds;
+                    self.serve(topology, &vhost, epoch).await?
                 }
                 _ => return Err(Error::run("this share joined after the run had begun")),
             };
@@ -82,18 +90,23 @@ impl Follower<'_> {
             }
             if !self.mailbox.send(LEADER, &Letter::Knock).await? {
                 // Its last letter may have come just before it left.
-                return timeout(HELLO_INTERVAL, self.mailbox.receive())
-                    .await
-                    .map_err(|_| Error::run("share 0 has died or lost its connection"))?;
+                return timeout(HELLO_INTERVAL, self.mailbox.receive()).await.map_err(|_| leader_gone())?;
             }
         }
     }
 
+    /// Only the leader guards the broker, so no step goes on without its knocks.
+    async fn leader_falls_silent(&self) -> Error {
+        while self.mailbox.silence() < LONGEST_SILENCE {
+            sleep(HELLO_INTERVAL).await;
+        }
+        leader_gone()
+    }
+
     /// Performs one scenario's steps, and gives back the first letter that is not one.
-    async fn serve(&self, topology: Topology, vhost: &str) -> Result<Letter> {
+    async fn serve(&self, topology: Topology, vhost: &str, epoch: Instant) -> Result<Letter> {
         let endpoints = self.existing.address.endpoints()?.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
-        let (epoch, interval, rate) =
-            (Instant::now(), topology.scenario.measure.interval.0, highest_rate(&topology.scenario));
+        let (interval, rate) = (topology.scenario.measure.interval.0, highest_rate(&topology.scenario));
         let fleet = Fleet::new(topology, endpoints, self.meeting.share, epoch, rate)?;
         let traffic = RefCell::new(Traffic::default());
         let sample = || traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), fleet.sample());
@@ -107,12 +120,14 @@ impl Follower<'_> {
             let mut letter = self.next_letter().await?;
             while let Letter::Perform { number, step } = &letter {
                 tokio::select! {
-                    performed = step.perform(&fleet) => performed?,
+                    biased;
                     // The leader breaks a step off by sending the next.
                     next = self.mailbox.receive() => {
                         letter = next?;
                         continue;
                     }
+                    performed = step.perform(&fleet) => performed?,
+                    gone = self.leader_falls_silent() => return Err(gone),
                 }
                 let results = matches!(step, Step::Close).then(|| (fleet.report(), traffic.borrow().clone()));
                 let answer = Answer { counters: fleet.counters(), results }.into();

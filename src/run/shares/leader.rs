@@ -78,12 +78,19 @@ impl Leader {
         outcome
     }
 
-    pub(in crate::run) async fn begin(&self, topology: &Topology, vhost: &str) -> Result<()> {
+    pub(in crate::run) async fn begin(
+        &self,
+        topology: &Topology,
+        vhost: &str,
+        epoch: std::time::Instant,
+    ) -> Result<()> {
         self.gather().await?;
         self.tell_all(&Letter::Begin {
             scenario: topology.scenario.full_name(),
             vhost: vhost.to_owned(),
             namespace: topology.namespace.clone(),
+            bounds: topology.bounds,
+            elapsed: epoch.elapsed(),
         })
         .await
     }
@@ -102,9 +109,9 @@ impl Leader {
         let knock = async {
             loop {
                 sleep(KNOCK_INTERVAL).await;
-                // Not before, to keep out of the measured window.
-                if own_done.get()
-                    && let Err(error) = self.tell_all(&Letter::Knock).await
+                // A share that is missing may be on its way back, with a better account of what happened to it.
+                if let Err(error) = self.tell_all(&Letter::Knock).await
+                    && own_done.get()
                 {
                     return error;
                 }

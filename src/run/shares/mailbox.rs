@@ -1,6 +1,7 @@
 //! A share's mailbox: an exclusive queue, which exists exactly as long as the share does.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lapin::options::{BasicConsumeOptions, BasicPublishOptions};
@@ -11,6 +12,7 @@ use tokio::sync::Mutex;
 use super::Meeting;
 use crate::broker::admin::{self, reply};
 use crate::error::{Context, Error, Result};
+use crate::rabbitmq::Bounds;
 use crate::run::Existing;
 use crate::run::crew::{Answer, Step};
 use crate::topology::Namespace;
@@ -18,11 +20,11 @@ use crate::topology::Namespace;
 /// The broker drops a frozen share's connection, and so its mailbox, after two or three of these.
 const HEARTBEAT_S: u16 = 10;
 /// How often a waiting share makes sure that the one it waits for still lives.
-pub const KNOCK_INTERVAL: Duration = Duration::from_secs(2);
+pub const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Letter {
-    /// Sent only to see whether the mailbox is there.
+    /// Shows that the sender lives, and whether the mailbox is there.
     Knock,
     Hello {
         share: u32,
@@ -32,6 +34,9 @@ pub enum Letter {
         scenario: String,
         vhost: String,
         namespace: Option<Namespace>,
+        bounds: Bounds,
+        /// The leader's time since the run began, so that every share counts from the same moment.
+        elapsed: Duration,
     },
     Perform {
         number: u64,
@@ -56,6 +61,7 @@ pub struct Mailbox {
     channel: Channel,
     letters: Mutex<Consumer>,
     stem: String,
+    heard_at: Cell<Instant>,
 }
 
 impl Mailbox {
@@ -66,7 +72,8 @@ impl Mailbox {
         let channel = admin::open_channel(&connection).await?;
         let stem = format!("{}.{}.share", existing.prefix, meeting.run_id);
         let own = format!("{stem}.{}", meeting.share.index);
-        admin::declare_exclusive(&channel, &own).await.map_err(|error| {
+        let namespace = Namespace { prefix: format!("{stem}."), owner: meeting.run_id.clone() };
+        admin::declare_exclusive(&channel, &own, Some(&namespace)).await.map_err(|error| {
             match error.message.contains("RESOURCE_LOCKED") {
                 true => {
                     Error::run(format!("share {} of run {} is already running", meeting.share.index, meeting.run_id))
@@ -80,7 +87,7 @@ impl Mailbox {
         let letters =
             reply("read the mailbox", channel.basic_consume(own.into(), "".into(), options, Default::default()))
                 .await?;
-        Ok(Self { connection, channel, letters: letters.into(), stem })
+        Ok(Self { connection, channel, letters: letters.into(), stem, heard_at: Instant::now().into() })
     }
 
     /// False if that share has no mailbox.
@@ -114,11 +121,17 @@ impl Mailbox {
                 .next()
                 .await
                 .ok_or_else(|| Error::run("the broker closed this share's mailbox"))?;
+            self.heard_at.set(Instant::now());
             match serde_json::from_slice(&delivery.cannot("read the mailbox")?.data) {
                 Ok(Letter::Knock) | Err(_) => {}
                 Ok(letter) => return Ok(letter),
             }
         }
+    }
+
+    /// Since any letter came, even a knock.
+    pub fn silence(&self) -> Duration {
+        self.heard_at.get().elapsed()
     }
 
     pub async fn close(&self) {

@@ -1,0 +1,187 @@
+//! The one verdict of a command: every reason that its results fail, from `run.json` alone.
+
+use super::capacity::{Plan, Resource};
+use super::comparison::Group;
+use super::gate::{Gate, Judgement, Verdict};
+use super::thresholds::Check;
+use crate::error::{Exit, Result};
+use crate::results::{Figure, Phase, Results, Run, Series, Signal, Status};
+
+/// A design may fail to carry this share of the planned messages.
+const TOLERATED_SHARE: f64 = 0.01;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Failure {
+    /// The scenario, repeat or pair that failed. Empty where it is the whole command.
+    pub subject: String,
+    pub reason: Reason,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reason {
+    Interrupted,
+    /// The command was killed, or broke off, between two runs.
+    Unfinished {
+        runs: usize,
+        planned: usize,
+    },
+    Incomplete {
+        status: Status,
+        reasons: Vec<String>,
+    },
+    NotCarried(Overload),
+    Lost {
+        messages: u64,
+    },
+    NoRateHeld {
+        p99_ms: f64,
+    },
+    Threshold(Check),
+    Regressed(Judgement),
+    /// Under `--strict`.
+    GateUndecided,
+    NoPlan {
+        why: String,
+    },
+    NoSteadyState,
+    DoesNotFit {
+        clients: u64,
+        resource: Resource,
+    },
+}
+
+impl Failure {
+    pub fn exit(&self) -> Exit {
+        match self.reason {
+            Reason::Interrupted => Exit::Interrupted,
+            Reason::Unfinished { .. } | Reason::Incomplete { .. } | Reason::NoPlan { .. } => Exit::NotValid,
+            Reason::GateUndecided => Exit::Inconclusive,
+            _ => Exit::Failed,
+        }
+    }
+
+    /// Whether it is found again when these runs are set beside others.
+    pub fn follows_from_a_run(&self) -> bool {
+        use Reason::*;
+        matches!(self.reason, Incomplete { .. } | NotCarried(_) | Lost { .. } | NoRateHeld { .. } | Threshold(_))
+    }
+}
+
+/// How a design did not carry its load. Counts are of copies.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Overload {
+    /// `memory` and `disk`, or `resource` where the broker blocked a publisher between two readings.
+    pub alarms: Vec<&'static str>,
+    pub planned: u64,
+    pub not_accepted: u64,
+    pub still_waiting: u64,
+    /// How often the consumer timeout took messages back.
+    pub timeouts: u64,
+    /// By limits that the scenario did not set, and their names.
+    pub dropped: u64,
+    pub limits: Vec<String>,
+}
+
+/// Absent if the design carried its load. What the scenario's own limits refuse or drop is by design.
+pub fn overload(run: &Run) -> Option<Overload> {
+    let accounts = run.accounts.unwrap_or_default();
+    let unsent = accounts.unsent * run.copies();
+    let unless = |by_design: bool, copies: u64| if by_design { 0 } else { copies };
+    let imposed = || run.removals.iter().filter(|removal| !removal.own);
+    let overload = Overload {
+        alarms: alarms(run),
+        planned: accounts.expected + unsent,
+        not_accepted: unsent
+            + unless(run.loss_expected && !run.has_confirms(), accounts.unconfirmed)
+            + unless(run.refuses_when_full(), accounts.rejected)
+            // Without an outage they met a queue that had expired, or else the run is not valid.
+            + unless(!run.has_outage(), accounts.unroutable),
+        still_waiting: unless(run.shape.consumers == 0, accounts.remaining),
+        timeouts: run.figures.get(&Figure::Timeouts).map_or(0, |timeouts| *timeouts as u64),
+        dropped: imposed().map(|removal| removal.messages).sum(),
+        limits: imposed().map(|removal| removal.limit.clone()).collect(),
+    };
+    let short = (overload.not_accepted + overload.still_waiting + overload.dropped) as f64;
+    (!overload.alarms.is_empty() || short > TOLERATED_SHARE * overload.planned as f64).then_some(overload)
+}
+
+/// An alarm that was on before the run counts only if it blocked a publisher.
+fn alarms(run: &Run) -> Vec<&'static str> {
+    let blocked = run.figures.get(&Figure::BlockedTime).is_some_and(|blocked_s| *blocked_s > 0.0);
+    let raised = |signal| {
+        let mut on = run.series.samples().filter(|sample| Series::signal(sample, signal) > Some(0.0)).peekable();
+        let inherited = !run.broker.private && on.peek().is_some_and(|sample| sample[0].phase == Phase::Baseline);
+        (blocked || !inherited) && on.any(|sample| run.counts_towards_peak(sample[0].phase))
+    };
+    let known = [("memory", Signal::MemoryAlarm), ("disk", Signal::DiskAlarm)];
+    let names: Vec<_> = known.into_iter().filter(|(_, signal)| raised(*signal)).map(|(name, _)| name).collect();
+    if names.is_empty() && blocked { vec!["resource"] } else { names }
+}
+
+pub(super) fn of_command(results: &Results) -> Vec<Failure> {
+    let (runs, planned) = (results.runs.len(), results.planned_runs);
+    let cut_short = results.runs.iter().any(|run| run.status != Status::Complete);
+    let reason = match results.interrupted {
+        true => Some(Reason::Interrupted),
+        false => (runs < planned.max(1) && !cut_short).then_some(Reason::Unfinished { runs, planned }),
+    };
+    Vec::from_iter(reason.map(|reason| Failure { subject: String::new(), reason }))
+}
+
+fn subject(group: &Group, run: &Run) -> String {
+    if group.runs.len() > 1 { format!("{}, repeat {},", group.name, run.repeat) } else { group.name.to_owned() }
+}
+
+pub fn incomplete(group: &Group, run: &Run) -> Option<Failure> {
+    let reason = Reason::Incomplete { status: run.status, reasons: run.reasons.clone() };
+    (run.status != Status::Complete).then(|| Failure { subject: subject(group, run), reason })
+}
+
+/// Why one run fails, whatever its thresholds.
+pub fn of_run(group: &Group, run: &Run) -> Vec<Failure> {
+    let load = match &run.search {
+        _ if run.status != Status::Complete => None,
+        // A search overloads on purpose.
+        Some(search) => search.max_rate_per_s.is_none().then_some(Reason::NoRateHeld { p99_ms: search.target_p99_ms }),
+        None => overload(run).filter(|_| !run.expects_overload()).map(Reason::NotCarried),
+    };
+    let lost = Some(run.broken_promises()).filter(|lost| *lost > 0).map(|messages| Reason::Lost { messages });
+    let failures = lost.into_iter().chain(load).map(|reason| Failure { subject: subject(group, run), reason });
+    incomplete(group, run).into_iter().chain(failures).collect()
+}
+
+pub(super) fn of_thresholds(checks: &[Check]) -> impl Iterator<Item = Failure> {
+    let failed = checks.iter().filter(|check| !check.passed);
+    failed.map(|check| Failure { subject: check.scenario.clone(), reason: Reason::Threshold(check.clone()) })
+}
+
+pub(super) fn of_gate(gate: &Gate) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    for pair in &gate.pairs {
+        let regressed = pair.judgements.iter().filter(|judged| judged.verdict == Verdict::Regressed);
+        failures.extend(
+            regressed.map(|judged| Failure { subject: pair.name(), reason: Reason::Regressed(judged.clone()) }),
+        );
+    }
+    if gate.strict && gate.verdict() == Verdict::Inconclusive {
+        failures.push(Failure { subject: String::new(), reason: Reason::GateUndecided });
+    }
+    failures
+}
+
+pub(super) fn of_plan(plan: &Result<Plan>) -> Vec<Failure> {
+    let refusal = |why: &String| Failure { subject: String::new(), reason: Reason::NoPlan { why: why.clone() } };
+    let plan = match plan {
+        Ok(plan) => plan,
+        Err(error) => return vec![refusal(&error.message)],
+    };
+    let sizings = plan.scenarios.iter().filter_map(|sizing| {
+        let reason = match sizing.limits.iter().find(|limit| limit.exceeded()) {
+            Some(limit) => Reason::DoesNotFit { clients: plan.clients, resource: limit.resource },
+            None if sizing.unsteady.is_some() => Reason::NoSteadyState,
+            None => return None,
+        };
+        Some(Failure { subject: sizing.scenario.clone(), reason })
+    });
+    plan.left_out.iter().map(refusal).chain(sizings).collect()
+}

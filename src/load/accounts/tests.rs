@@ -1,0 +1,213 @@
+//! The accounts against a simple model of a queue, which knows what really became of each message.
+
+use std::collections::VecDeque;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::load::ledger::{Fate, Ledger};
+use crate::load::limits::Limits;
+use crate::load::message::Message;
+use crate::scenario::tests::scenario;
+
+const CLIENTS: u32 = 3;
+const PREFETCH: usize = 2;
+const MS: u64 = 1_000_000;
+
+#[derive(Debug, Clone, Copy)]
+enum Event {
+    Publish(u32),
+    Deliver,
+    Ack,
+    WaitMs(u64),
+    Crash,
+    /// From outside.
+    Purge,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Design {
+    ttl_ms: Option<u64>,
+    max_length: Option<usize>,
+    rejects: bool,
+    delivery_limit: Option<u64>,
+}
+
+/// One quorum queue with one consumer, and the harness's records of them.
+struct Model {
+    design: Design,
+    topology: Topology,
+    ledger: Ledger,
+    limits: Limits,
+    report: Report,
+    now_ns: u64,
+    /// Each with the times that it has been requeued.
+    ready: VecDeque<(Message, u64)>,
+    held: VecDeque<(Message, u64)>,
+    discarded: Discards,
+    rejected: u64,
+    purged: u64,
+}
+
+impl Model {
+    fn after(design: Design, events: impl IntoIterator<Item = Event>) -> Self {
+        let keys = [
+            design.ttl_ms.map(|ms| format!("message_ttl = '{ms}ms'")),
+            design.max_length.map(|length| format!("max_length = {length}")),
+            design.max_length.filter(|_| design.rejects).map(|_| "overflow = 'reject-publish'".to_owned()),
+            design.delivery_limit.map(|limit| format!("arguments.x-delivery-limit = {limit}")),
+        ];
+        let keys = keys.into_iter().flatten().collect::<Vec<_>>().join("\n");
+        let text = format!(
+            "clients.count = {CLIENTS}\nconsumers.prefetch = {PREFETCH}\n[queues]\nlayout = 'single'\ntype = 'quorum'\n{keys}"
+        );
+        let topology = Topology::new(&scenario(&text), None, 1);
+        let mut model = Self {
+            design,
+            ledger: Ledger::new(CLIENTS, 1),
+            limits: Limits::new(&topology),
+            topology,
+            report: Report::default(),
+            now_ns: 0,
+            ready: VecDeque::new(),
+            held: VecDeque::new(),
+            discarded: Discards::default(),
+            rejected: 0,
+            purged: 0,
+        };
+        events.into_iter().chain([Event::Ack; PREFETCH]).for_each(|event| model.apply(event));
+        model
+    }
+
+    fn apply(&mut self, event: Event) {
+        let counters = &mut self.report.tally.counters;
+        match event {
+            Event::Publish(client) => {
+                let message = Message { client, sequence: self.ledger.issue(client), planned_ns: self.now_ns };
+                self.limits.published(&self.topology, message, self.now_ns);
+                counters.published += 1;
+                if self.design.rejects && self.design.max_length.is_some_and(|length| self.ready.len() >= length) {
+                    self.ledger.note_fate(message, Fate::Rejected);
+                    self.rejected += 1;
+                } else {
+                    self.ready.push_back((message, 0));
+                }
+            }
+            Event::Deliver => {
+                if let Some((message, requeues)) = self.ready.pop_front_if(|_| self.held.len() < PREFETCH) {
+                    counters.delivered += 1;
+                    if requeues == 0 {
+                        self.limits.delivered(&self.topology, message, 0, self.now_ns);
+                    }
+                    self.held.push_back((message, requeues));
+                }
+            }
+            Event::Ack => {
+                if let Some((message, _)) = self.held.pop_front() {
+                    self.ledger.process(message, 0);
+                    counters.acked += 1;
+                }
+            }
+            Event::WaitMs(ms) => self.now_ns += ms * MS,
+            Event::Crash => {
+                counters.crashes += 1;
+                for (message, requeues) in self.held.drain(..).rev() {
+                    match self.design.delivery_limit {
+                        Some(limit) if requeues + 1 > limit => self.discarded.delivery_limit += 1,
+                        _ => self.ready.push_front((message, requeues + 1)),
+                    }
+                }
+            }
+            Event::Purge => self.purged += self.ready.drain(..).count() as u64,
+        }
+        let expired = |(message, _): &mut (Message, u64)| {
+            self.design.ttl_ms.is_some_and(|ms| self.now_ns - message.planned_ns >= ms * MS)
+        };
+        while self.ready.pop_front_if(expired).is_some() {
+            self.discarded.expired += 1;
+        }
+        while !self.design.rejects && self.design.max_length.is_some_and(|length| self.ready.len() > length) {
+            self.ready.pop_front();
+            self.discarded.overflowed += 1;
+        }
+    }
+
+    /// Acked, rejected, remaining, dropped and lost.
+    fn truth(&self) -> [u64; 5] {
+        [self.report.tally.counters.acked, self.rejected, self.ready.len() as u64, self.discarded.total(), self.purged]
+    }
+
+    fn accounts(&self, discarded: Option<Discards>) -> [u64; 5] {
+        let removable = self.limits.removable(&self.ledger, self.now_ns);
+        let report = Report { unsettled: self.ledger.unsettled(), removable, ..self.report.clone() };
+        let evidence = Evidence { in_queues: self.ready.len() as u64, discarded, ..Evidence::default() };
+        let (accounts, removals) = report.accounts(&self.topology, Some(&evidence));
+        assert!(
+            accounts.balanced() && removals.iter().map(|removal| removal.messages).sum::<u64>() == accounts.dropped
+        );
+        [accounts.acked, accounts.rejected, accounts.remaining, accounts.dropped, accounts.lost]
+    }
+}
+
+fn designs() -> impl Strategy<Value = Design> {
+    use prop::option::of;
+    (of(1..400u64), of(1..12usize), any::<bool>(), of(0..3u64)).prop_map(
+        |(ttl_ms, max_length, rejects, delivery_limit)| Design { ttl_ms, max_length, rejects, delivery_limit },
+    )
+}
+
+fn events(purges: u32) -> impl Strategy<Value = Vec<Event>> {
+    let event = prop_oneof![
+        8 => (0..CLIENTS).prop_map(Event::Publish),
+        5 => Just(Event::Deliver),
+        4 => Just(Event::Ack),
+        3 => (1..60u64).prop_map(Event::WaitMs),
+        2 => Just(Event::Crash),
+        1 => Just(if purges > 0 { Event::Purge } else { Event::Deliver }),
+    ];
+    prop::collection::vec(event, 0..120)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn with_the_brokers_counters_every_message_ends_in_the_right_account(design in designs(), events in events(1)) {
+        let model = Model::after(design, events);
+        prop_assert_eq!(model.accounts(Some(model.discarded)), model.truth());
+    }
+
+    #[test]
+    fn without_them_what_the_limits_take_is_never_called_lost(design in designs(), events in events(0)) {
+        let model = Model::after(design, events);
+        prop_assert_eq!(model.accounts(None), model.truth());
+    }
+
+    #[test]
+    fn a_limit_that_was_never_reached_explains_no_purge_whatever_other_people_discard(events in events(1)) {
+        let design = Design { ttl_ms: Some(3_600_000), max_length: Some(1000), rejects: false, delivery_limit: Some(500) };
+        let model = Model::after(design, events);
+        let others = Discards { expired: 1000, overflowed: 1000, delivery_limit: 1000 };
+        prop_assert_eq!([model.accounts(None), model.accounts(Some(others))], [model.truth(); 2]);
+    }
+}
+
+#[test]
+fn messages_purged_while_young_are_lost_although_the_run_outlasts_their_ttl() {
+    use Event::*;
+    let purged_and_overtaken = [Publish(0), Publish(0), WaitMs(10), Purge, Publish(0), Deliver, Ack];
+    let expired = [Publish(0), WaitMs(500), Publish(0), Deliver, Ack];
+    let model =
+        Model::after(Design { ttl_ms: Some(100), ..Design::default() }, [&purged_and_overtaken[..], &expired].concat());
+    assert_eq!(model.accounts(None), [2, 0, 0, 1, 2]);
+}
+
+#[test]
+fn a_queue_that_never_filled_explains_no_purge_although_more_than_its_limit_went_through_it() {
+    use Event::*;
+    let events = [&[Publish(0), Deliver, Ack].repeat(20)[..], &[Publish(1), Publish(2), Purge]].concat();
+    assert_eq!(
+        Model::after(Design { max_length: Some(5), ..Design::default() }, events).accounts(None),
+        [20, 0, 0, 0, 2]
+    );
+}

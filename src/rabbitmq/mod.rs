@@ -1,0 +1,30 @@
+//! RabbitMQ's own rules, as its source states them: what versions do, and which limits apply to a queue. Pure.
+
+mod bounds;
+mod policy;
+mod version;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use bounds::Bounds;
+pub use policy::{Policies, Policy, Target, unsupported_key};
+pub use version::{Version, satisfies};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum QueueType {
+    Classic,
+    Quorum,
+    Stream,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Overflow {
+    DropHead,
+    RejectPublish,
+    RejectPublishDlx,
+}

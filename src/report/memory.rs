@@ -1,0 +1,118 @@
+//! Memory in words: what each cause added, what is still to come, and why there may be no steady figure.
+
+use super::format::{self, amount, list};
+use super::headline::COSTS;
+use crate::analysis::answer::{Cause, split};
+use crate::analysis::comparison::Group;
+use crate::results::metric::{MEMORY_NOISE_BYTES, Unit};
+use crate::results::steady::Unsteady;
+use crate::results::{Gauge, Run};
+
+fn bytes(value: f64) -> String {
+    format::value(value, Unit::Bytes)
+}
+
+/// A cause as a table or a chart names it.
+pub fn label(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Baseline => "empty broker",
+        Cause::Queues => "queues",
+        Cause::Backlog => "backlog",
+        Cause::Connections => "connections",
+        Cause::Traffic => "traffic",
+        Cause::Settling => "heaps settling",
+        Cause::History => "statistics history",
+        Cause::WriteAheadLog => "write-ahead log",
+        Cause::PassingPeak => "a passing peak",
+    }
+}
+
+/// The settings that remove or shrink what is still to come.
+pub fn remedies(parts: &[(Cause, f64)]) -> Vec<String> {
+    let remedy = |&(cause, added): &(Cause, f64)| match cause {
+        _ if added < MEMORY_NOISE_BYTES => None,
+        Cause::History => Some(
+            "Setting management_agent.disable_metrics_collector = true removes the statistics history; the \
+             management UI then shows no rates or charts, and Prometheus still does.",
+        ),
+        Cause::WriteAheadLog => Some("A lower raft.wal_max_size_bytes shrinks the write-ahead log."),
+        _ => None,
+    };
+    parts.iter().filter_map(remedy).map(str::to_owned).collect()
+}
+
+pub fn unsteady(reason: Unsteady) -> String {
+    match reason {
+        Unsteady::NotMeasured => "its memory was not read under load".to_owned(),
+        Unsteady::BacklogGrows { per_s } => {
+            format!("its backlog was still growing by about {} messages a second", format::count(per_s.ceil() as u64))
+        }
+        Unsteady::QueuesPileUp => "abandoned queues pile up, and none expired during the run".to_owned(),
+        Unsteady::HeldBack => "an alarm held its publishers back".to_owned(),
+    }
+}
+
+pub fn no_steady_figure(group: &Group) -> Option<String> {
+    let reason = group.complete().find_map(|run| run.steady().err())?;
+    Some(format!("{} has no steady memory figure: {}.", group.sentence_name(), unsteady(reason)))
+}
+
+fn subject(cause: Cause, run: &Run) -> String {
+    let shape = run.shape;
+    let connections = format::counted(shape.connections, "connection");
+    match cause {
+        Cause::Queues => format::counted(shape.queues, "queue"),
+        Cause::Connections if shape.channels > shape.connections => {
+            format!("{connections} with {}", format::counted(shape.channels, "channel"))
+        }
+        Cause::Connections => connections,
+        Cause::Backlog | Cause::WriteAheadLog => format!("the {}", label(cause)),
+        Cause::History => "statistics".to_owned(),
+        _ => label(cause).to_owned(),
+    }
+}
+
+/// Where the memory went and will go, and what one queue and one connection cost.
+pub fn causes(group: &Group, gauge: Gauge) -> Option<String> {
+    let (run, parts) = (group.typical(), split(group, gauge));
+    let [(Cause::Baseline, baseline), parts @ ..] = &parts[..] else { return None };
+    let (measured, mut to_come): (Vec<_>, Vec<_>) =
+        parts.iter().copied().partition(|(cause, _)| cause.phase().is_some());
+    let (clear, faint): (Vec<_>, Vec<_>) =
+        measured.into_iter().partition(|(_, added)| added.abs() >= MEMORY_NOISE_BYTES);
+    let clause = |&(cause, added): &(Cause, f64)| match cause.phase() {
+        // A node gives back what its boot or an earlier phase left behind, whatever this phase does.
+        Some(phase) if added < 0.0 => format!("it fell by {} before the {phase} checkpoint", bytes(-added)),
+        Some(_) => format!("{} added {}", subject(cause, run), bytes(added)),
+        None => format!("{} will add {}", subject(cause, run), bytes(added)),
+    };
+    let clauses = |parts: &[(Cause, f64)]| list(&parts.iter().map(clause).collect::<Vec<_>>());
+    let faint: Vec<_> = faint.into_iter().map(|(cause, _)| subject(cause, run)).collect();
+    let faint = (!faint.is_empty()).then(|| {
+        format!("{} moved it by less than the {} that an idle node does", list(&faint), bytes(MEMORY_NOISE_BYTES))
+    });
+    let so_far: Vec<_> = (!clear.is_empty()).then(|| clauses(&clear)).into_iter().chain(faint).collect();
+    let memory = if gauge == Gauge::MemoryRssBytes { "memory" } else { "the Erlang total" };
+    let mut sentences = vec![format!(
+        "In {}, {memory} started at {}; {}.",
+        group.sentence_name(),
+        bytes(*baseline),
+        Some(so_far.join("; ")).filter(|text| !text.is_empty())?
+    )];
+
+    to_come.retain(|(cause, added)| *cause != Cause::PassingPeak && *added >= MEMORY_NOISE_BYTES);
+    sentences.extend((!to_come.is_empty()).then(|| format!("If the load goes on, {}.", clauses(&to_come))));
+
+    let channels = format::value(run.shape.channels as f64 / run.shape.connections.max(1) as f64, Unit::Count);
+    let connection =
+        if channels == "1" { "connection".to_owned() } else { format!("connection of {channels} channels") };
+    for (cause, one) in [(Cause::Queues, "queue"), (Cause::Connections, &connection)] {
+        let each = |(cost, noun): (Gauge, &str)| {
+            let cost = if cost.is_memory() { gauge } else { cost };
+            Some(amount(cause.each(group, cost)?, cost.unit(), noun))
+        };
+        let costs: Vec<_> = COSTS.into_iter().filter_map(each).collect();
+        sentences.extend((!costs.is_empty()).then(|| format!("Each {one} cost {}.", list(&costs))));
+    }
+    Some(sentences.join(" "))
+}

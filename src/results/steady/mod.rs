@@ -1,0 +1,175 @@
+//! The most memory that a node reaches if a run's load goes on for hours. `docs/memory.md` gives the method.
+//!
+//! It is what the load was measured to take, and what three things that fill slowly have still to add.
+
+mod history;
+mod log;
+
+pub use history::{Rates, Statistics};
+
+use super::{Figure, Gauge, Phase, Run, Series};
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+/// A trickle of traffic counts for what it does in this long.
+const HORIZON_S: f64 = 24.0 * 3600.0;
+
+/// Process heaps and the allocators' spare room go on growing for about this long under a steady load,
+const SETTLED_AFTER_S: f64 = 1200.0;
+/// by this share of what the design has added to the empty node, and this much on any node.
+const SETTLING_SHARE: f64 = 0.10;
+const SETTLING_BYTES: f64 = 6.0 * MIB;
+
+/// The interval is this share of what is still to come on either side, and this share of what was measured.
+const ESTIMATED_MARGIN: f64 = 0.35;
+const MEASURED_MARGIN: f64 = 0.03;
+
+/// A backlog grows if it gains over this share of the messages sent meanwhile, beyond what chance gives.
+const GROWING_SHARE: f64 = 0.01;
+
+/// RSS, summed over a cluster's nodes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Steady {
+    /// The most that was measured under the load.
+    pub loaded: f64,
+    /// What is still to come: from processes settling, the management plugin's history and the write-ahead log.
+    pub settling: f64,
+    pub history: f64,
+    pub log: f64,
+    /// Their sum, or the run's peak if another phase went higher.
+    pub bytes: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+/// Why a run has no steady figure.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Unsteady {
+    NotMeasured,
+    BacklogGrows {
+        per_s: f64,
+    },
+    QueuesPileUp,
+    /// The broker blocked the publishers, so its memory is that of a lighter load.
+    HeldBack,
+}
+
+impl Steady {
+    pub fn to_come(&self) -> f64 {
+        self.settling + self.history + self.log
+    }
+
+    /// The run was long enough to see it.
+    pub fn measured(&self) -> bool {
+        self.to_come() == 0.0
+    }
+}
+
+/// What the estimate needs to know of a run's load.
+struct Load {
+    /// How long it had gone on when it was last read.
+    age_s: f64,
+    published_per_s: f64,
+    /// The mean number of the run's messages in each queue.
+    depth_per_queue: f64,
+    /// None without traffic.
+    busy_nodes: f64,
+}
+
+impl Load {
+    /// The share of the settling that is still to come. Most of it comes early.
+    fn unsettled(&self) -> f64 {
+        (1.0 - self.age_s / SETTLED_AFTER_S).max(0.0).powi(2)
+    }
+}
+
+impl Run {
+    pub fn steady(&self) -> Result<Steady, Unsteady> {
+        let rss = Gauge::MemoryRssBytes;
+        let fullest = self.checkpoints.iter().rfind(|checkpoint| checkpoint.phase <= Phase::Loaded);
+        let phase = fullest.map(|checkpoint| checkpoint.phase).filter(|phase| *phase > Phase::Baseline);
+        let phase = phase.filter(|phase| *phase == Phase::Loaded || !self.has_load()).ok_or(Unsteady::NotMeasured)?;
+        let loaded = if phase == Phase::Loaded { self.peak_in(rss, |it| it == phase) } else { self.gauge(phase, rss) };
+        let (Some(loaded), Some(peak)) = (loaded, self.peak(rss)) else {
+            return Err(Unsteady::NotMeasured);
+        };
+        let load = self.steady_load()?;
+        let baseline = self.gauge(Phase::Baseline, rss).unwrap_or(loaded);
+
+        let settling =
+            load.unsettled() * (SETTLING_SHARE * (loaded - baseline).max(0.0) + SETTLING_BYTES * load.busy_nodes);
+        let statistics = self.statistics();
+        let (history, log) = (history::bytes_to_come(self, &load, &statistics), log::bytes_to_come(self, &load));
+
+        let to_come = settling + history + log;
+        let margin = if to_come > 0.0 { ESTIMATED_MARGIN * to_come + MEASURED_MARGIN * loaded } else { 0.0 };
+        // Settings that could not be read may mean no history, or much more.
+        let unread = if statistics.assumed { history } else { 0.0 };
+        // A used node fills the memory that it holds spare before it takes more.
+        let spare = self.gauge(Phase::Baseline, Gauge::MemoryErlangBytes).filter(|_| !self.broker.private);
+        let spare = spare.map_or(0.0, |in_use| (baseline - in_use).max(0.0));
+        Ok(Steady {
+            loaded,
+            settling,
+            history,
+            log,
+            bytes: peak.max(loaded + to_come),
+            low: peak.max(loaded + to_come - margin - unread - spare),
+            high: peak.max(loaded + to_come + margin + unread),
+        })
+    }
+
+    fn steady_load(&self) -> Result<Load, Unsteady> {
+        let figure = |figure| self.figures.get(&figure).copied().unwrap_or(0.0);
+        let (length_s, published_per_s) = (figure(Figure::LoadTime), figure(Figure::PublishedRate));
+        let Some(end_s) = self.checkpoint(Phase::Loaded).map(|loaded| loaded.elapsed_s) else {
+            return Ok(Load { age_s: 0.0, published_per_s: 0.0, depth_per_queue: 0.0, busy_nodes: 0.0 });
+        };
+        if figure(Figure::BlockedTime) > 0.0 {
+            return Err(Unsteady::HeldBack);
+        }
+        let left = self.gauge(Phase::Drained, Gauge::Queues).zip(self.gauge(Phase::Declared, Gauge::Queues));
+        let abandoned = figure(Figure::AbandonedQueues);
+        if abandoned > 0.0 && left.is_none_or(|(after, before)| after - before >= abandoned) {
+            return Err(Unsteady::QueuesPileUp);
+        }
+
+        // The median of a quarter is moved by neither a stall nor a limit that was reached early.
+        let depth_in = |quarter: f64| {
+            let within = end_s - length_s * (1.0 - quarter / 4.0)..end_s - length_s * (0.75 - quarter / 4.0);
+            let samples = self.series.samples().filter(|sample| sample[0].phase == Phase::Loaded);
+            let samples = samples.filter(|sample| within.contains(&sample[0].elapsed_s));
+            let mut depths: Vec<f64> = samples.filter_map(|sample| Series::gauge(sample, Gauge::QueueDepth)).collect();
+            depths.sort_by(f64::total_cmp);
+            depths.get(depths.len() / 2).copied()
+        };
+        let (before, last) = (depth_in(2.0), depth_in(3.0));
+        let sent = published_per_s * length_s / 4.0;
+        // A stream keeps all that it is sent, on disk.
+        if let Some(gain) = last.zip(before).map(|(last, before)| last - before)
+            && gain > GROWING_SHARE * sent + sent.sqrt()
+            && self.queue_type() != "stream"
+        {
+            return Err(Unsteady::BacklogGrows { per_s: gain / (length_s / 4.0) });
+        }
+        let others = self.gauge(Phase::Baseline, Gauge::QueueDepth).unwrap_or(0.0);
+        let start = self.phases.iter().find(|span| span.phase == Phase::Loaded);
+        Ok(Load {
+            age_s: start.map_or(length_s, |span| end_s - span.start_s),
+            published_per_s,
+            busy_nodes: if published_per_s > 0.0 { self.broker.nodes.len().max(1) as f64 } else { 0.0 },
+            depth_per_queue: last.map_or(0.0, |depth| (depth - others).max(0.0)) / self.shape.queues.max(1) as f64,
+        })
+    }
+
+    /// Queues that are about equally busy: how many, and the messages a second that each is sent.
+    fn queue_rates(&self, load: &Load) -> Vec<(f64, f64)> {
+        let queues = self.shape.queues as f64;
+        let rates = self.queue_shares.iter().map(|like| (like.queues as f64, like.share * load.published_per_s));
+        match self.layout() {
+            _ if !self.queue_shares.is_empty() => rates.collect(),
+            Some("fanout") => vec![(queues, load.published_per_s)],
+            _ => vec![(queues, load.published_per_s / queues.max(1.0))],
+        }
+    }
+}
