@@ -1,13 +1,16 @@
 //! Measures what a queue topology costs RabbitMQ. `docs/architecture.md` maps the modules.
 
+mod agenda;
 pub mod analysis;
 pub mod broker;
 pub mod cli;
+pub mod client;
+pub mod engine;
 pub mod error;
 pub mod inspect;
-pub mod load;
 mod numerals;
 pub mod probe;
+pub mod protocol;
 pub mod rabbitmq;
 pub mod report;
 pub mod results;
@@ -15,7 +18,7 @@ pub mod run;
 pub mod scenario;
 mod secrets;
 pub mod topology;
-pub mod wire;
+pub mod transport;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

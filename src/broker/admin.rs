@@ -13,8 +13,9 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
+use crate::protocol::amqp::field_table;
 use crate::topology::{Binding, Namespace, Queue, SideQueue, Topology};
-use crate::wire::{Endpoint, field_table};
+use crate::transport::Endpoint;
 
 /// For any one request.
 const REPLY_DEADLINE: Duration = Duration::from_secs(180);

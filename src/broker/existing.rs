@@ -7,9 +7,12 @@ use futures_util::future::{join_all, try_join_all};
 use serde_json::Value;
 
 use super::{Access, Http, HttpError};
+use crate::engine;
 use crate::error::{Error, Result};
+use crate::protocol::amqp::Amqp;
+use crate::rabbitmq::Server;
 use crate::secrets::split_url;
-use crate::wire::{Connection, Credentials, Endpoint, Server, TlsFiles};
+use crate::transport::{Credentials, Endpoint, TlsFiles};
 
 const FIRST_CONTACT_DEADLINE: Duration = Duration::from_secs(8);
 const GUESS_DEADLINE: Duration = Duration::from_secs(4);
@@ -39,12 +42,7 @@ fn beside(endpoint: &Endpoint, plain_port: u16) -> String {
 
 /// Logs in once at each.
 pub(super) async fn greet(endpoints: &[Endpoint]) -> Result<Vec<Server>> {
-    let log_in = async |endpoint| {
-        let (connection, server) = Connection::open(endpoint, FIRST_CONTACT_DEADLINE).await?;
-        connection.close(drop).await;
-        Ok(server)
-    };
-    try_join_all(endpoints.iter().map(log_in)).await
+    try_join_all(endpoints.iter().map(|endpoint| engine::greet::<Amqp>(endpoint, FIRST_CONTACT_DEADLINE))).await
 }
 
 impl Address {

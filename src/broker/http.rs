@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::error::{Context, Error, Result};
 use crate::secrets::without_password;
-use crate::wire::{Credentials, TlsFiles};
+use crate::transport::{Credentials, TlsFiles};
 
 const USUAL_DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);

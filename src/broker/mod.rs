@@ -17,7 +17,8 @@ pub use install::Installation;
 pub use private::{PrivateBroker, PrivateSpec};
 pub use tenancy::Tenancy;
 
-use crate::wire::{Endpoint, Server};
+use crate::rabbitmq::Server;
+use crate::transport::Endpoint;
 
 /// The ways in to a broker.
 #[derive(Clone)]

@@ -17,7 +17,7 @@ use super::ports::Ports;
 use super::{Access, Address, Installation, random_id};
 use crate::error::{Context, Error, Result};
 use crate::secrets;
-use crate::wire::Credentials;
+use crate::transport::Credentials;
 
 /// Long enough to recover tens of thousands of queues after a restart.
 const BOOT_DEADLINE: Duration = Duration::from_secs(600);

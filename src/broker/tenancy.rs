@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::{Access, Http, admin, random_id};
 use crate::error::Result;
 use crate::topology::{Namespace, OWNER_ARGUMENT};
-use crate::wire::Endpoint;
+use crate::transport::Endpoint;
 
 /// The broker deletes a vhost's queues one at a time, inside the request.
 const VHOST_DEADLINE: Duration = Duration::from_secs(600);

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::broker::Address;
-use crate::wire::{Credentials, TlsFiles};
+use crate::transport::{Credentials, TlsFiles};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Existing broker")]

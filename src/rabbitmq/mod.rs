@@ -11,6 +11,23 @@ pub use bounds::Bounds;
 pub use policy::{Policies, Policy, Target, unsupported_key};
 pub use version::{Version, satisfies};
 
+/// What a broker says of itself in the handshake, and what was agreed there.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Server {
+    pub version: String,
+    pub erlang_version: String,
+    pub cluster_name: String,
+    pub channel_max: u16,
+    /// 0 for no heartbeats.
+    pub heartbeat_s: u16,
+}
+
+impl Server {
+    pub fn series(&self) -> Version {
+        Version::parse(&self.version)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]

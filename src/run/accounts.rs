@@ -7,8 +7,8 @@ use tokio::time::sleep;
 use super::Session;
 use super::crew::Step;
 use crate::broker::admin::{Admin, Count};
+use crate::client::{Evidence, Report};
 use crate::error::{Error, Result};
-use crate::load::{Evidence, Report};
 use crate::results::{Gauge, Phase};
 
 /// A queue's count can trail a requeue by a moment, and a stream's by a tick of 5 s.

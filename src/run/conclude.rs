@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Session;
-use crate::load::{Report, Window};
+use crate::client::{Report, Window};
 use crate::results::{Accounts, Figure, Gauge, Phase, Run, Series, Status, Timing, Worker};
 
 const MOST_LISTED_WORKERS: usize = 256;

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::shares::Leader;
 use super::timeline::Traffic;
+use crate::client::{Counters, Profile, Report};
+use crate::engine::Generator;
 use crate::error::Result;
-use crate::load::{Counters, Fleet, Profile, Report};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Step {
@@ -24,16 +25,16 @@ pub enum Step {
 }
 
 impl Step {
-    pub async fn perform(&self, fleet: &Fleet) -> Result<()> {
+    pub async fn perform(&self, generator: &Generator) -> Result<()> {
         match self {
-            Self::ConnectPublishers(part) => fleet.connect_publishers(*part).await?,
-            Self::ConnectConsumers(part) => fleet.connect_consumers(*part).await?,
-            Self::Fill(part) => fleet.fill(*part).await,
-            Self::ClosePublishers => fleet.close_publishers().await,
-            Self::Load(profile) => fleet.load(profile).await?,
-            Self::Drain => fleet.drain().await?,
-            Self::ReadDeadLetters => fleet.read_dead_letters().await?,
-            Self::Close => fleet.close().await,
+            Self::ConnectPublishers(part) => generator.connect_publishers(*part).await?,
+            Self::ConnectConsumers(part) => generator.connect_consumers(*part).await?,
+            Self::Fill(part) => generator.fill(*part).await,
+            Self::ClosePublishers => generator.close_publishers().await,
+            Self::Load(profile) => generator.load(profile).await?,
+            Self::Drain => generator.drain().await?,
+            Self::ReadDeadLetters => generator.read_dead_letters().await?,
+            Self::Close => generator.close().await,
         }
         Ok(())
     }
@@ -47,7 +48,7 @@ pub struct Answer {
 }
 
 pub struct Crew<'a> {
-    pub fleet: Fleet,
+    pub generator: Generator,
     leader: Option<&'a Leader>,
     answers: RefCell<Vec<Answer>>,
     /// While it is set, the counts in the last answers are out of date.
@@ -55,30 +56,30 @@ pub struct Crew<'a> {
 }
 
 impl<'a> Crew<'a> {
-    pub fn new(fleet: Fleet, leader: Option<&'a Leader>) -> Self {
-        Self { fleet, leader, answers: RefCell::default(), in_step: Cell::new(false) }
+    pub fn new(generator: Generator, leader: Option<&'a Leader>) -> Self {
+        Self { generator, leader, answers: RefCell::default(), in_step: Cell::new(false) }
     }
 
     pub async fn perform(&self, step: Step) -> Result<()> {
         let Some(leader) = self.leader else {
-            return step.perform(&self.fleet).await;
+            return step.perform(&self.generator).await;
         };
         self.in_step.set(true);
-        self.answers.replace(leader.perform(&step, step.perform(&self.fleet)).await?);
+        self.answers.replace(leader.perform(&step, step.perform(&self.generator)).await?);
         self.in_step.set(false);
         Ok(())
     }
 
     /// Every share's counts; absent while other shares are at work.
     pub fn counters(&self) -> Option<Counters> {
-        let mut counters = self.fleet.counters();
+        let mut counters = self.generator.counters();
         self.answers.borrow().iter().for_each(|answer| counters.merge(&answer.counters));
         (!self.in_step.get()).then_some(counters)
     }
 
     /// The merged report and the others' traffic, after `Step::Close`; absent unless every share handed its own in.
     pub fn results(&self) -> Option<(Report, Vec<Traffic>)> {
-        let (mut report, mut traffic) = (self.fleet.report(), Vec::new());
+        let (mut report, mut traffic) = (self.generator.report(), Vec::new());
         for answer in self.answers.borrow().iter() {
             let (theirs, their_traffic) = answer.results.as_ref()?;
             report.merge(theirs);

@@ -141,7 +141,7 @@ impl Session<'_> {
 
     /// The run's messages that take room on the broker. A log keeps what has been consumed too.
     fn messages_held(&self) -> f64 {
-        let counters = self.crew.fleet.counters();
+        let counters = self.crew.generator.counters();
         let consumed =
             if self.scenario.queues.kind == QueueType::Classic { counters.acked / self.scenario.copies() } else { 0 };
         counters.published.saturating_sub(counters.refused + consumed) as f64 * f64::from(self.runner.shares())

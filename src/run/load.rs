@@ -6,8 +6,8 @@ use tokio::time::{sleep, sleep_until};
 
 use super::Session;
 use super::crew::Step;
+use crate::client::Profile;
 use crate::error::Result;
-use crate::load::Profile;
 use crate::probe::Wait;
 use crate::results::{Figure, Gauge, Phase};
 use crate::scenario::Outage;
@@ -30,7 +30,7 @@ impl Session<'_> {
             format!("for {}", profile.duration)
         };
         self.enter(Phase::Loaded, &format!("{pace} {length}, after a warm-up of {}", profile.warmup));
-        let began = Instant::now() + self.crew.fleet.lead();
+        let began = Instant::now() + self.crew.generator.lead();
         let from = began + profile.warmup.0;
         let outage = async {
             match &self.scenario.outage {
@@ -56,9 +56,9 @@ impl Session<'_> {
         sleep_until((until - Wait::LONGEST_READING).max(from).into()).await;
         let window_closes = async {
             sleep_until(until.into()).await;
-            // The fleet's window opens a moment after ours, so cutting a whole load would drop its last messages.
+            // The generator's window opens a moment after ours, so cutting a whole load would drop its last messages.
             if until < from + profile.duration.0 {
-                self.crew.fleet.cut_short();
+                self.crew.generator.cut_short();
             }
             self.timeline.borrow_mut().load_ended_s = Some(self.elapsed_s());
             (probe.cpu(), self.crew.counters().and_then(|counters| self.own_depth(&counters)))

@@ -23,8 +23,9 @@ use tokio_util::sync::CancellationToken;
 pub use preflight::{check_before_starting, check_version};
 
 use crate::broker::Address;
+use crate::client::Profile;
+use crate::engine::Generator;
 use crate::error::{Error, Result};
-use crate::load::{Fleet, Profile};
 use crate::results::{Discards, Phase, Row, Run, Status};
 use crate::scenario::Scenario;
 use crate::topology::{Share, Topology};
@@ -138,7 +139,7 @@ impl<'a> Session<'a> {
         let (epoch, mut topology) = (Instant::now(), Topology::new(scenario, site.namespace(), runner.shares()));
         topology.bounds = site.in_force.bounds;
         let rate = highest_rate(scenario).filter(|_| runner.search.is_none());
-        let fleet = Fleet::new(
+        let generator = Generator::new(
             topology.clone(),
             site.access.amqp.clone(),
             Share { index: 0, count: runner.shares() },
@@ -146,7 +147,7 @@ impl<'a> Session<'a> {
             rate,
         )?;
         let run = Run { broker: site.describe(), notes: site.in_force.notes.clone(), ..blank_run(&topology, repeat) };
-        let crew = Crew::new(fleet, runner.leader);
+        let crew = Crew::new(generator, runner.leader);
         Ok(Self {
             runner,
             scenario,
@@ -167,7 +168,7 @@ impl<'a> Session<'a> {
         let watched = async {
             tokio::select! {
                 biased;
-                error = self.crew.fleet.trouble() => Err(error),
+                error = self.crew.generator.trouble() => Err(error),
                 never = self.site.probe.follow() => match never {},
                 never = self.keep_sampling() => match never {},
                 outcome = Box::pin(self.phases()) => outcome,

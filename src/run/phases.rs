@@ -8,8 +8,8 @@ use super::Session;
 use super::crew::Step;
 use super::guard::Room;
 use crate::broker::admin::Admin;
+use crate::client::Profile;
 use crate::error::{Error, Result};
-use crate::load::Profile;
 use crate::numerals::counted;
 use crate::probe::Wait;
 use crate::results::{Figure, Gauge, Phase, PhaseSpan, Status};
@@ -158,9 +158,9 @@ impl Session<'_> {
         self.run.borrow_mut().degrade(Status::Partial, cause.to_string());
         self.runner.observer.say(&format!("{}; cleaning up", cause.message));
         if self.run.borrow().accounts.is_none() {
-            self.crew.fleet.cut_short();
+            self.crew.generator.cut_short();
             let _ = timeout(WIND_DOWN_DEADLINE, self.crew.perform(Step::Close)).await;
-            self.crew.fleet.close().await;
+            self.crew.generator.close().await;
             if let Some((report, _)) = self.crew.results() {
                 self.keep_accounts(&report, None);
             }

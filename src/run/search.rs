@@ -6,8 +6,8 @@ use tokio::time::sleep;
 
 use super::Session;
 use super::crew::Step;
+use crate::client::Profile;
 use crate::error::Result;
-use crate::load::Profile;
 use crate::results::{Bottleneck, Phase, Search, Timing, Trial};
 use crate::scenario::{self, Span};
 
@@ -108,8 +108,8 @@ impl Session<'_> {
     }
 
     async fn try_rate(&self, profile: &Profile, target: Duration, measured: bool) -> Result<Trial> {
-        let (fleet, rate) = (&self.crew.fleet, profile.mean_rate().unwrap_or_default());
-        let (copies, before) = (self.scenario.copies() as f64, fleet.counters());
+        let (generator, rate) = (&self.crew.generator, profile.mean_rate().unwrap_or_default());
+        let (copies, before) = (self.scenario.copies() as f64, generator.counters());
         let mut overloaded = false;
         if measured {
             self.load(profile).await?;
@@ -120,19 +120,19 @@ impl Session<'_> {
                 let hopeless = rate * (3.0 * target.as_secs_f64() + 1.0) + 10.0;
                 while !overloaded {
                     sleep(Duration::from_millis(100)).await;
-                    let now = fleet.counters();
+                    let now = generator.counters();
                     overloaded = (now.published - before.published) as f64
                         - (now.acked + now.given_up - before.acked - before.given_up) as f64 / copies
                         > hopeless;
                 }
-                fleet.cut_short();
+                generator.cut_short();
                 std::future::pending().await
             };
             tokio::select! { loaded = self.crew.perform(Step::Load(profile.clone())) => loaded?, () = cut_if_hopeless => {} }
         }
         self.crew.perform(Step::Drain).await?;
 
-        let tally = fleet.report().tally;
+        let tally = generator.report().tally;
         let quantile_ms = |timing, quantile| tally.histograms.get(&timing)?.quantile_ms(quantile);
         let (duration_s, target_ms, p99_ms) =
             (profile.duration.as_s(), target.as_secs_f64() * 1e3, quantile_ms(Timing::Latency, 0.99));
@@ -153,7 +153,7 @@ impl Session<'_> {
         } else {
             Some(Bottleneck::Broker)
         };
-        let duration_s = fleet.window_length().as_secs_f64();
+        let duration_s = generator.window_length().as_secs_f64();
         let acked_per_s = if duration_s > 0.0 { tally.window.acked as f64 / duration_s } else { 0.0 };
         Ok(Trial {
             rate_per_s: rate,

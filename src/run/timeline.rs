@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::Session;
-use crate::load::Counters;
+use crate::client::Counters;
 use crate::probe::{Reading, own_rss_bytes};
 use crate::results::{Checkpoint, Gauge, Phase, Row, Series, Signal};
 use crate::scenario::{Ack, Layout, Overflow, QueueType};
@@ -218,7 +218,7 @@ impl Session<'_> {
             let mut ticks = every(Duration::from_secs(1));
             loop {
                 ticks.tick().await;
-                if self.site.namespace().is_none() && self.own_depth(&self.crew.fleet.counters()).is_none() {
+                if self.site.namespace().is_none() && self.own_depth(&self.crew.generator.counters()).is_none() {
                     let depth = self.site.probe.vhost_depth().await;
                     self.timeline.borrow_mut().vhost_depth = depth;
                 }
@@ -228,14 +228,14 @@ impl Session<'_> {
     }
 
     pub(super) fn sample(&self, checkpoint: Option<&Checkpoint>) {
-        let (mut nodes, fleet) = (self.site.probe.read(None), &self.crew.fleet);
+        let (mut nodes, generator) = (self.site.probe.read(None), &self.crew.generator);
         for (index, node) in nodes.iter_mut().enumerate() {
             match checkpoint {
                 Some(checkpoint) => node.gauges.clone_from(&checkpoint.nodes[index].gauges),
                 None => node.gauges.retain(|gauge, _| gauge.sampled()),
             }
         }
-        let counters = if checkpoint.is_some() { fleet.counters() } else { fleet.sample() };
+        let counters = if checkpoint.is_some() { generator.counters() } else { generator.sample() };
         let mut timeline = self.timeline.borrow_mut();
         // Rows are told apart by their time, to the millisecond.
         let elapsed_s = timeline.samples.points.last().map_or(0.0, |last| last.elapsed_s + 0.002).max(self.elapsed_s());

@@ -7,8 +7,8 @@ use tokio::time::{sleep, timeout};
 
 use super::mailbox::{KNOCK_INTERVAL, Letter, Mailbox};
 use super::{Meeting, fingerprint};
+use crate::engine::Generator;
 use crate::error::{Error, Exit, Result};
-use crate::load::Fleet;
 use crate::run::crew::{Answer, Step};
 use crate::run::timeline::Traffic;
 use crate::run::{Existing, Runner, highest_rate};
@@ -107,9 +107,9 @@ impl Follower<'_> {
     async fn serve(&self, topology: Topology, vhost: &str, epoch: Instant) -> Result<Letter> {
         let endpoints = self.existing.address.endpoints()?.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
         let (interval, rate) = (topology.scenario.measure.interval.0, highest_rate(&topology.scenario));
-        let fleet = Fleet::new(topology, endpoints, self.meeting.share, epoch, rate)?;
+        let generator = Generator::new(topology, endpoints, self.meeting.share, epoch, rate)?;
         let traffic = RefCell::new(Traffic::default());
-        let sample = || traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), fleet.sample());
+        let sample = || traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), generator.sample());
         let sampling = async {
             loop {
                 sample();
@@ -126,11 +126,11 @@ impl Follower<'_> {
                         letter = next?;
                         continue;
                     }
-                    performed = step.perform(&fleet) => performed?,
+                    performed = step.perform(&generator) => performed?,
                     gone = self.leader_falls_silent() => return Err(gone),
                 }
-                let results = matches!(step, Step::Close).then(|| (fleet.report(), traffic.borrow().clone()));
-                let answer = Answer { counters: fleet.counters(), results }.into();
+                let results = matches!(step, Step::Close).then(|| (generator.report(), traffic.borrow().clone()));
+                let answer = Answer { counters: generator.counters(), results }.into();
                 self.mailbox
                     .send(LEADER, &Letter::Done { share: self.meeting.share.index, number: *number, answer })
                     .await?;
@@ -138,6 +138,6 @@ impl Follower<'_> {
             }
             Ok(letter)
         };
-        tokio::select! { letter = steps => letter, error = fleet.trouble() => Err(error), never = sampling => never }
+        tokio::select! { letter = steps => letter, error = generator.trouble() => Err(error), never = sampling => never }
     }
 }

@@ -12,13 +12,13 @@ const SKEWED_TURNS_PER_CLIENT: usize = 4;
 
 /// One publisher's turns. Message `i` of the whole run is in slot `i % cycle`.
 #[derive(Debug, Clone, Default)]
-pub struct Turns {
+pub struct ClientOrder {
     cycle: u64,
     /// Slots in rising order, each with its client.
     slots: Vec<(u32, u32)>,
 }
 
-impl Turns {
+impl ClientOrder {
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }
@@ -54,8 +54,8 @@ fn cycle(topology: &Topology, order: &[u32]) -> Vec<u32> {
     (0..length).map(|slot| order[ends.partition_point(|end| *end <= point(slot)).min(order.len() - 1)]).collect()
 }
 
-/// The turns of each of a share's publishers. The cycle is the same however the run is split.
-pub fn divide(topology: &Topology, share: Share) -> Vec<Turns> {
+/// The order of each of a share's publishers. The cycle is the same however the run is split.
+pub fn divide(topology: &Topology, share: Share) -> Vec<ClientOrder> {
     let mut order: Vec<u32> = (0..topology.scenario.clients.count).collect();
     order.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(topology.scenario.seed));
     let cycle = cycle(topology, &order);
@@ -68,7 +68,7 @@ pub fn divide(topology: &Topology, share: Share) -> Vec<Turns> {
     for (position, client) in held.enumerate() {
         owner[client as usize] = (position % publishers) as u32;
     }
-    let mut turns = vec![Turns { cycle: cycle.len() as u64, slots: Vec::new() }; publishers];
+    let mut turns = vec![ClientOrder { cycle: cycle.len() as u64, slots: Vec::new() }; publishers];
     for (slot, client) in cycle.into_iter().enumerate() {
         if let Some(turns) = turns.get_mut(owner[client as usize] as usize) {
             turns.slots.push((slot as u32, client));

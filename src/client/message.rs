@@ -1,8 +1,10 @@
 //! The header that travels in every body, by which a message describes and verifies itself. Pure.
 
-use crate::wire::{HEAD_BYTES, Head};
-
+pub const HEAD_BYTES: usize = 32;
 const CHECKED_BYTES: usize = HEAD_BYTES - 4;
+
+/// The first bytes of a body, padded with zeros.
+pub type Head = [u8; HEAD_BYTES];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Message {

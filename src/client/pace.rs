@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
-use super::rota::Turns;
+use super::order::ClientOrder;
 use crate::scenario::{Arrivals, Scenario, Span, Step};
 
 /// Above this rate sends are planned on a tick, so that several share one wake-up and none is late by it.
@@ -120,7 +120,7 @@ impl Pace {
 
 /// One publisher's messages, in order.
 pub struct Schedule {
-    turns: Arc<Turns>,
+    turns: Arc<ClientOrder>,
     /// The run's index of the first message of this load, over all publishers.
     first: u64,
     remaining: Range<u64>,
@@ -133,7 +133,7 @@ pub struct Schedule {
 
 impl Schedule {
     /// Without a pace, every message is due at once.
-    pub fn new(turns: Arc<Turns>, messages: Range<u64>, pace: Option<Arc<Pace>>, seed: u64) -> Self {
+    pub fn new(turns: Arc<ClientOrder>, messages: Range<u64>, pace: Option<Arc<Pace>>, seed: u64) -> Self {
         let remaining = if turns.is_empty() { 0..0 } else { turns.before(messages.start)..turns.before(messages.end) };
         Self {
             turns,
@@ -189,7 +189,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::load::rota::divide;
+    use crate::client::order::divide;
     use crate::scenario::tests::scenario;
     use crate::topology::{Share, Topology};
 

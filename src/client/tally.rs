@@ -101,6 +101,10 @@ const TOLERATED_LATE_SHARE: f64 = 0.01;
 const TOLERATED_BUSY_SHARE: f64 = 0.9;
 
 impl Window {
+    pub fn note_gap(&mut self, from_ns: u64, until_ns: u64) {
+        self.longest_gap_ns = self.longest_gap_ns.max(until_ns.saturating_sub(from_ns));
+    }
+
     /// How the generator fell short, if it did.
     pub fn generator_shortfall(&self, length_s: f64) -> Option<String> {
         let (late, busy) = (self.late_by_generator as f64 / self.due as f64, self.busy_ns as f64 / 1e9 / length_s);

@@ -1,43 +1,30 @@
-//! Turns bytes into events. Of a body it keeps only the head, so a large message costs no memory.
+//! Turns bytes into methods and messages. Of a body it keeps only the head, so a large message costs no memory.
 
 use amq_protocol::frame::{AMQPFrame, FRAME_HEADER_SIZE, FRAME_OVERHEAD, frame_len, parse_frame};
 use amq_protocol::protocol::constants::{FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_METHOD};
 use amq_protocol::protocol::{AMQPClass, basic};
 
-pub const HEAD_BYTES: usize = 32;
+use crate::client::{Delivery, HEAD_BYTES, Head};
+
 /// No broker sends a larger frame, so whatever claims to be one is not AMQP.
 const LARGEST_FRAME_BYTES: u64 = 16 << 20;
 
 /// The class and method ids of `basic.deliver`.
 const DELIVER: [u8; 4] = [0, 60, 0, 60];
 
-/// The first bytes of a body, padded with zeros.
-pub type Head = [u8; HEAD_BYTES];
-
-/// What a consumer needs of `basic.deliver`. The library would allocate its three names for every message.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Delivery {
-    pub tag: u64,
-    pub redelivered: bool,
-    pub by_default_exchange: bool,
-    /// The routing key, if it is a number.
-    pub key_number: Option<u32>,
-}
-
-impl Delivery {
-    fn parse(arguments: &[u8]) -> Option<Self> {
-        let (_consumer, rest) = split_name(arguments)?;
-        let (tag, rest) = rest.split_first_chunk()?;
-        let (flags, rest) = rest.split_first()?;
-        let (exchange, rest) = split_name(rest)?;
-        let (key, _) = split_name(rest)?;
-        Some(Self {
-            tag: u64::from_be_bytes(*tag),
-            redelivered: flags & 1 == 1,
-            by_default_exchange: exchange.is_empty(),
-            key_number: str::from_utf8(key).ok().and_then(|key| key.parse().ok()),
-        })
-    }
+/// Reads `basic.deliver` in place. The library would allocate its three names for every message.
+fn parse_delivery(arguments: &[u8]) -> Option<Delivery> {
+    let (_consumer, rest) = split_name(arguments)?;
+    let (tag, rest) = rest.split_first_chunk()?;
+    let (flags, rest) = rest.split_first()?;
+    let (exchange, rest) = split_name(rest)?;
+    let (key, _) = split_name(rest)?;
+    Some(Delivery {
+        tag: u64::from_be_bytes(*tag),
+        redelivered: flags & 1 == 1,
+        by_default_exchange: exchange.is_empty(),
+        key_number: str::from_utf8(key).ok().and_then(|key| key.parse().ok()),
+    })
 }
 
 /// A short string, and what follows it.
@@ -47,7 +34,7 @@ fn split_name(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Event {
+pub enum Incoming {
     Method(u16, AMQPClass),
     Delivered(u16, Delivery, Head),
     Returned(Head),
@@ -85,7 +72,7 @@ fn wanted(bytes: &[u8]) -> Result<usize, NotAmqp> {
 }
 
 impl Decoder {
-    pub fn feed(&mut self, mut input: &[u8], emit: &mut impl FnMut(Event)) -> Result<(), NotAmqp> {
+    pub fn feed(&mut self, mut input: &[u8], emit: &mut impl FnMut(Incoming)) -> Result<(), NotAmqp> {
         while !input.is_empty() {
             let used = if self.skip > 0 {
                 self.pass_over(input, emit)?
@@ -107,7 +94,7 @@ impl Decoder {
         Ok(())
     }
 
-    fn pass_over(&mut self, input: &[u8], emit: &mut impl FnMut(Event)) -> Result<usize, NotAmqp> {
+    fn pass_over(&mut self, input: &[u8], emit: &mut impl FnMut(Incoming)) -> Result<usize, NotAmqp> {
         let length = self.skip.min(input.len());
         self.skip -= length;
         if self.skip == 0 {
@@ -124,12 +111,12 @@ impl Decoder {
     }
 
     /// The three frames of a delivery are read in place. All others go through the library.
-    fn frame(&mut self, bytes: &[u8], emit: &mut impl FnMut(Event)) -> Result<(), NotAmqp> {
+    fn frame(&mut self, bytes: &[u8], emit: &mut impl FnMut(Incoming)) -> Result<(), NotAmqp> {
         let (&[kind, high, low, ..], rest) = bytes.split_first_chunk::<FRAME_HEADER_SIZE>().ok_or(NotAmqp)?;
         let channel = u16::from_be_bytes([high, low]);
         match (kind, rest) {
             (FRAME_METHOD, [method @ .., FRAME_END]) if let Some(arguments) = method.strip_prefix(&DELIVER) => {
-                self.begin(channel, Some(Delivery::parse(arguments).ok_or(NotAmqp)?))
+                self.begin(channel, Some(parse_delivery(arguments).ok_or(NotAmqp)?))
             }
             // The class id and the weight come before the size, and the properties after it.
             (FRAME_HEADER, [_, _, _, _, size @ .., FRAME_END]) => {
@@ -148,7 +135,7 @@ impl Decoder {
             }
             _ => match parse_frame(bytes).map_err(|_| NotAmqp)?.1 {
                 AMQPFrame::Method(_, AMQPClass::Basic(basic::AMQPMethod::Return(_))) => self.begin(channel, None),
-                AMQPFrame::Method(_, method) => emit(Event::Method(channel, method)),
+                AMQPFrame::Method(_, method) => emit(Incoming::Method(channel, method)),
                 AMQPFrame::Heartbeat => {}
                 _ => return Err(NotAmqp),
             },
@@ -162,12 +149,12 @@ impl Decoder {
         self.contents.push(Content { channel, delivery, head: Head::default(), received: 0, size: None });
     }
 
-    fn emit_finished(&mut self, emit: &mut impl FnMut(Event)) {
+    fn emit_finished(&mut self, emit: &mut impl FnMut(Incoming)) {
         if let Some(at) =
             self.contents.iter().position(|content| content.size.is_some_and(|size| content.received >= size))
         {
             let Content { channel, delivery, head, .. } = self.contents.swap_remove(at);
-            emit(delivery.map_or(Event::Returned(head), |delivery| Event::Delivered(channel, delivery, head)));
+            emit(delivery.map_or(Incoming::Returned(head), |delivery| Incoming::Delivered(channel, delivery, head)));
         }
     }
 }
@@ -179,10 +166,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::wire::outbox::encode;
+    use crate::protocol::amqp::encoder::encoded;
+
+    fn encode(bytes: &mut Vec<u8>, frame: &AMQPFrame) {
+        bytes.extend(encoded(frame));
+    }
 
     /// A stream of deliveries as the library writes it, and each event with the offset at which it is whole.
-    fn stream(bodies: &[Vec<u8>], frame_bytes: usize) -> (Vec<u8>, Vec<(usize, Event)>) {
+    fn stream(bodies: &[Vec<u8>], frame_bytes: usize) -> (Vec<u8>, Vec<(usize, Incoming)>) {
         let (mut bytes, mut events) = (Vec::new(), Vec::new());
         for (index, body) in bodies.iter().enumerate() {
             let channel = 1 + index as u16 % 3;
@@ -209,7 +200,7 @@ mod tests {
             encode(&mut bytes, &AMQPFrame::Header(channel, header));
             body.chunks(frame_bytes).for_each(|chunk| encode(&mut bytes, &AMQPFrame::Body(channel, chunk.to_vec())));
             let head = std::array::from_fn(|at| body.get(at).copied().unwrap_or(0));
-            events.push((bytes.len(), Event::Delivered(channel, delivery, head)));
+            events.push((bytes.len(), Incoming::Delivered(channel, delivery, head)));
         }
         (bytes, events)
     }

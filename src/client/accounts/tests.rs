@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use proptest::prelude::*;
 
 use super::*;
-use crate::load::ledger::{Fate, Ledger};
-use crate::load::limits::Limits;
-use crate::load::message::Message;
+use crate::client::ledger::{Fate, Ledger};
+use crate::client::limits::Limits;
+use crate::client::message::Message;
 use crate::scenario::tests::scenario;
 
 const CLIENTS: u32 = 3;

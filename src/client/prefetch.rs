@@ -11,19 +11,18 @@ pub struct Job {
     pub arrived_ns: u64,
 }
 
-/// The prefetch buffer.
 #[derive(Debug, Default)]
-pub struct Desk {
-    free_hands: u32,
+pub struct PrefetchBuffer {
+    free_slots: u32,
     ready: VecDeque<Job>,
     /// To keep order: each client with a job ready or in hand, and the jobs that wait behind it.
     behind: Option<HashMap<u32, VecDeque<Job>>>,
 }
 
-impl Desk {
+impl PrefetchBuffer {
     pub fn new(concurrency: u32, keep_order: bool) -> Self {
         Self {
-            free_hands: concurrency,
+            free_slots: concurrency,
             ready: VecDeque::new(),
             behind: (keep_order && concurrency > 1).then(HashMap::new),
         }
@@ -39,13 +38,13 @@ impl Desk {
     }
 
     pub fn take(&mut self) -> Option<Job> {
-        let job = if self.free_hands > 0 { self.ready.pop_front()? } else { return None };
-        self.free_hands -= 1;
+        let job = if self.free_slots > 0 { self.ready.pop_front()? } else { return None };
+        self.free_slots -= 1;
         Some(job)
     }
 
     pub fn finish(&mut self, job: Job) {
-        self.free_hands += 1;
+        self.free_slots += 1;
         if let Some(Entry::Occupied(mut waiting)) = self.behind.as_mut().map(|behind| behind.entry(job.message.client))
         {
             match waiting.get_mut().pop_front() {
@@ -100,19 +99,19 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn concurrent_work_keeps_each_clients_order_and_leaves_no_hand_idle(clients in prop::collection::vec(0..5u32, 1..40), concurrency in 1..5u32, picks in prop::collection::vec(any::<prop::sample::Index>(), 40)) {
-            let mut desk = Desk::new(concurrency, true);
+        fn concurrent_work_keeps_each_clients_order_and_leaves_no_slot_idle(clients in prop::collection::vec(0..5u32, 1..40), concurrency in 1..5u32, picks in prop::collection::vec(any::<prop::sample::Index>(), 40)) {
+            let mut buffer = PrefetchBuffer::new(concurrency, true);
             let mut open: Vec<_> = clients.iter().zip(0..).map(|(client, tag)| Job { message: Message { client: *client, sequence: tag, planned_ns: 0 }, tag, arrived_ns: 0 }).collect();
-            open.iter().for_each(|job| desk.add(*job));
+            open.iter().for_each(|job| buffer.add(*job));
             let mut in_hand = Vec::new();
             for pick in &picks[..clients.len()] {
-                in_hand.extend(std::iter::from_fn(|| desk.take()));
+                in_hand.extend(std::iter::from_fn(|| buffer.take()));
                 let waiting_clients = open.iter().map(|job| job.message.client).collect::<BTreeSet<_>>().len();
                 prop_assert_eq!(in_hand.len(), waiting_clients.min(concurrency as usize));
                 let done = in_hand.swap_remove(pick.index(in_hand.len()));
                 let first = open.iter().position(|job| job.message.client == done.message.client).unwrap();
                 prop_assert_eq!(open.remove(first), done);
-                desk.finish(done);
+                buffer.finish(done);
             }
         }
     }

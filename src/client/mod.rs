@@ -1,0 +1,36 @@
+//! The simulated clients: when they send, what they do with a message, and where each one ended up.
+//!
+//! A client knows no protocol, socket or clock. It is handed an event and the time, and gives back commands and its
+//! next deadline.
+
+mod accounts;
+mod churn;
+mod consumer;
+mod drain;
+mod ledger;
+mod limits;
+mod link;
+mod message;
+mod order;
+mod pace;
+mod prefetch;
+mod publisher;
+mod role;
+mod session;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod work;
+
+pub use accounts::Evidence;
+pub use churn::Visitor;
+pub use consumer::{Consumers, Source};
+pub use drain::Drain;
+pub use link::{Closure, Command, Delivery, Event, Link};
+pub use message::{HEAD_BYTES, Head};
+pub use order::{ClientOrder, divide};
+pub use pace::{Pace, Profile, Schedule};
+pub use publisher::{Pacing, Publisher};
+pub use role::{Context, Role, Shared};
+pub use session::{Client, no_handshake};
+pub use tally::{Counters, Report, Tally, Window};

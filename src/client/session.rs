@@ -1,0 +1,209 @@
+//! A client's connection from first to last: connecting, heartbeats, coming back after an outage or a crash, and leaving.
+
+use super::link::{Command, Event, Link};
+use super::role::{Context, Next, RETRY_PAUSE_NS, Role};
+use crate::error::{Error, Result};
+
+const SECOND_NS: u64 = 1_000_000_000;
+const CONNECT_DEADLINE_S: u64 = 20;
+/// How long a client keeps trying the nodes in turn, beyond the outage's own length.
+const RECONNECT_DEADLINE_NS: u64 = 120 * SECOND_NS;
+const CLOSE_DEADLINE_NS: u64 = 5 * SECOND_NS;
+/// Heartbeats are looked at twice in their period; this many halves of silence mean that the broker is gone.
+const SILENT_TICKS_ALLOWED: u8 = 4;
+
+pub fn no_handshake(seconds: u64) -> Error {
+    Error::run(format!("no handshake within {seconds} s"))
+        .help("check the port, and that the broker has file descriptors left")
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Heartbeat {
+    tick_ns: u64,
+    next_ns: u64,
+    wrote: bool,
+    silent_ticks: u8,
+}
+
+impl Heartbeat {
+    fn advance(&mut self, cx: &mut Context<impl Link>) -> Result<()> {
+        if cx.now_ns >= self.next_ns {
+            (self.next_ns, self.silent_ticks) = (cx.now_ns + self.tick_ns, self.silent_ticks + 1);
+            if self.silent_ticks > SILENT_TICKS_ALLOWED {
+                return Err(Error::run("the broker stopped sending heartbeats"));
+            }
+            if !std::mem::take(&mut self.wrote) {
+                cx.link.send(Command::Heartbeat);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each but the last ends at the client's deadline, if nothing ends it before.
+#[derive(Debug)]
+enum State {
+    New,
+    Away,
+    Connecting,
+    Connected(Option<Heartbeat>),
+    Crashing { downtime_ns: u64 },
+    LoggingOut,
+    Done(Option<Box<Error>>),
+}
+
+pub struct Client<R> {
+    role: R,
+    state: State,
+    deadline_ns: Option<u64>,
+    /// The node that it prefers, and how many it has tried since it was last connected.
+    node: usize,
+    tries: usize,
+    first_try_ns: u64,
+    leaving: bool,
+}
+
+impl<R: Role> Client<R> {
+    pub fn new(role: R, node: usize) -> Self {
+        Self { role, state: State::New, deadline_ns: Some(0), node, tries: 0, first_try_ns: 0, leaving: false }
+    }
+
+    /// When `advance` is next needed, if no event comes before.
+    pub fn deadline_ns(&self) -> Option<u64> {
+        self.deadline_ns
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.role.is_ready()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.leaving
+    }
+
+    /// Present once it has ended.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        match &self.state {
+            State::Done(error) => Some(error.as_deref().cloned().map_or(Ok(()), Err)),
+            _ => None,
+        }
+    }
+
+    pub fn obey(&mut self, order: R::Order, cx: &mut Context<impl Link>) {
+        self.role.obey(order, cx);
+    }
+
+    pub fn leave(&mut self) {
+        self.leaving = true;
+    }
+
+    pub fn hear(&mut self, event: Event, cx: &mut Context<impl Link>) {
+        match (&mut self.state, event) {
+            (State::Connecting, Event::LoggedIn(server)) => {
+                let tick_ns = u64::from(server.heartbeat_s) * SECOND_NS / 2;
+                let heartbeat = Heartbeat { tick_ns, next_ns: cx.now_ns + tick_ns, wrote: false, silent_ticks: 0 };
+                (self.state, self.tries) = (State::Connected(Some(heartbeat).filter(|_| tick_ns > 0)), 0);
+                self.role.connected(cx);
+            }
+            (State::Connecting, Event::Lost(error)) => self.try_next_node(*error, cx),
+            (State::Connected(Some(heartbeat)), Event::Read) => heartbeat.silent_ticks = 0,
+            (State::Connected(Some(heartbeat)), Event::Written) => heartbeat.wrote = true,
+            (State::Connected(_), Event::Lost(error)) => self.lose(*error, cx),
+            (State::Connected(_), event) => {
+                if let Err(error) = self.role.hear(event, cx) {
+                    self.recover(error, RETRY_PAUSE_NS, cx);
+                }
+            }
+            (State::Crashing { .. } | State::LoggingOut, Event::LoggedOut | Event::Lost(_)) => {
+                self.deadline_ns = Some(cx.now_ns)
+            }
+            // Confirms that were on their way still count.
+            (State::LoggingOut, event @ (Event::Confirmed { .. } | Event::Returned(_))) => {
+                _ = self.role.hear(event, cx)
+            }
+            _ => {}
+        }
+    }
+
+    /// Does what is due. To be called after each order or batch of events, and at the deadline.
+    pub fn advance(&mut self, cx: &mut Context<impl Link>) {
+        let due = self.deadline_ns.is_some_and(|deadline_ns| deadline_ns <= cx.now_ns);
+        match self.state {
+            State::Connected(_) => self.advance_connected(cx),
+            State::Away if self.leaving => self.end(None, cx),
+            _ if !due => {}
+            State::New | State::Away => {
+                if self.tries == 0 {
+                    self.first_try_ns = cx.now_ns;
+                }
+                cx.link.connect(self.node + self.tries);
+                self.enter(State::Connecting, cx.now_ns + CONNECT_DEADLINE_S * SECOND_NS);
+            }
+            State::Connecting => self.try_next_node(no_handshake(CONNECT_DEADLINE_S), cx),
+            State::Crashing { downtime_ns } => self.go_away(downtime_ns, cx),
+            State::LoggingOut => self.end(None, cx),
+            State::Done(_) => {}
+        }
+    }
+
+    fn advance_connected(&mut self, cx: &mut Context<impl Link>) {
+        let State::Connected(heartbeat) = &mut self.state else { return };
+        if let Some(Err(error)) = heartbeat.as_mut().map(|heartbeat| heartbeat.advance(cx)) {
+            return self.lose(error, cx);
+        }
+        let tick_ns = heartbeat.map(|heartbeat| heartbeat.next_ns);
+        match self.role.advance(self.leaving, cx) {
+            Ok(Next::Wait(until_ns)) => self.deadline_ns = until_ns.into_iter().chain(tick_ns).min(),
+            Ok(Next::Crash { downtime_ns }) => {
+                cx.link.hang_up();
+                self.role.disconnected(cx);
+                self.enter(State::Crashing { downtime_ns }, cx.now_ns + CLOSE_DEADLINE_NS);
+            }
+            Ok(Next::LogOut) => {
+                cx.link.send(Command::LogOut);
+                self.enter(State::LoggingOut, cx.now_ns + CLOSE_DEADLINE_NS);
+            }
+            Err(error) => self.recover(error, RETRY_PAUSE_NS, cx),
+        }
+    }
+
+    fn enter(&mut self, state: State, deadline_ns: u64) {
+        (self.state, self.deadline_ns) = (state, Some(deadline_ns));
+    }
+
+    fn go_away(&mut self, for_ns: u64, cx: &mut Context<impl Link>) {
+        cx.link.disconnect();
+        self.enter(State::Away, cx.now_ns + if self.leaving { 0 } else { for_ns });
+    }
+
+    /// Only when the scenario stops a node is there any reason to.
+    fn try_next_node(&mut self, error: Error, cx: &mut Context<impl Link>) {
+        match &cx.shared.topology.scenario.outage {
+            Some(outage) if cx.now_ns - self.first_try_ns < outage.duration.as_ns() + RECONNECT_DEADLINE_NS => {
+                self.tries += 1;
+                self.go_away(RETRY_PAUSE_NS, cx);
+            }
+            _ => self.end(Some(error.during(format_args!("cannot connect to {}", cx.link.address()))), cx),
+        }
+    }
+
+    fn lose(&mut self, error: Error, cx: &mut Context<impl Link>) {
+        self.recover(error.during(format_args!("a {} lost its connection", R::NAME)), 0, cx);
+    }
+
+    /// A connection that fails ends the run, unless the scenario stops a node.
+    fn recover(&mut self, error: Error, pause_ns: u64, cx: &mut Context<impl Link>) {
+        self.role.disconnected(cx);
+        if cx.shared.topology.scenario.outage.is_none() {
+            return self.end(Some(error), cx);
+        }
+        cx.tally.counters.reconnects += 1;
+        if R::RETURNS { self.go_away(pause_ns, cx) } else { self.end(None, cx) }
+    }
+
+    fn end(&mut self, error: Option<Error>, cx: &mut Context<impl Link>) {
+        cx.link.disconnect();
+        self.role.finish(cx);
+        (self.state, self.deadline_ns) = (State::Done(error.map(Box::new)), None);
+    }
+}

@@ -1,0 +1,160 @@
+//! A client's link to the broker: a socket, and a protocol over it.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::timeout;
+
+use crate::client::{Command, Event, Link, no_handshake};
+use crate::error::{Error, Result};
+use crate::protocol::{Output, Protocol};
+use crate::rabbitmq::Server;
+use crate::transport::{self, Endpoint, Socket, failure};
+
+thread_local! {
+    /// Reads are decoded at once, so all of a thread's connections can share one buffer.
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
+}
+
+enum State<P> {
+    Closed,
+    Dialling(BoxFuture<'static, io::Result<Box<dyn Socket>>>),
+    Open { socket: Box<dyn Socket>, protocol: P, hanging_up: bool },
+}
+
+pub struct Connection<P> {
+    endpoints: Arc<[Endpoint]>,
+    node: usize,
+    state: State<P>,
+}
+
+fn poll_write(output: &mut Output, socket: &mut Box<dyn Socket>, context: &mut Context) -> Poll<io::Result<()>> {
+    let mut socket = Pin::new(socket);
+    while output.waiting_bytes() > 0 {
+        let written = match output.whole() {
+            Some(bytes) => ready!(socket.as_mut().poll_write(context, bytes))?,
+            None => ready!(socket.as_mut().poll_write_vectored(context, &output.pieces()))?,
+        };
+        if written == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        output.advance(written);
+    }
+    socket.poll_flush(context)
+}
+
+impl<P: Protocol> Connection<P> {
+    pub fn new(endpoints: Arc<[Endpoint]>) -> Self {
+        Self { endpoints, node: 0, state: State::Closed }
+    }
+
+    /// Writes what is waiting, and reads what has come. Safe to cancel.
+    pub async fn events(&mut self) -> Vec<Event> {
+        poll_fn(|context| {
+            let mut events = Vec::new();
+            if let Err(error) = self.exchange(context, &mut events) {
+                let error = match std::mem::replace(&mut self.state, State::Closed) {
+                    State::Open { protocol, .. } => protocol.explain(error),
+                    _ => error,
+                };
+                events.push(Event::Lost(error.into()));
+            }
+            if events.is_empty() { Poll::Pending } else { Poll::Ready(events) }
+        })
+        .await
+    }
+
+    fn exchange(&mut self, context: &mut Context, events: &mut Vec<Event>) -> Result<()> {
+        if let State::Dialling(dialling) = &mut self.state
+            && let Poll::Ready(socket) = dialling.as_mut().poll(context)
+        {
+            let (socket, protocol) = (socket.map_err(failure)?, P::new(&self.endpoints[self.node]));
+            self.state = State::Open { socket, protocol, hanging_up: false };
+        }
+        let State::Open { socket, protocol, hanging_up } = &mut self.state else {
+            return Ok(());
+        };
+        let had_output = protocol.waiting_bytes() > 0;
+        let mut written = poll_write(protocol.output(), socket, context);
+        if let Poll::Ready(Ok(())) = written {
+            events.extend(had_output.then_some(Event::Written));
+            if *hanging_up {
+                written = Pin::new(&mut *socket).poll_shutdown(context);
+            }
+        }
+        // Read even after a failed write: the broker's last words say why.
+        READ_BUFFER.with_borrow_mut(|buffer| {
+            let mut buffer = ReadBuf::new(buffer);
+            match (Pin::new(socket).poll_read(context, &mut buffer).map_err(failure)?, buffer.filled()) {
+                (Poll::Pending, _) if let Poll::Ready(Err(cause)) = written => Err(failure(cause)),
+                (Poll::Pending, _) => Ok(()),
+                (Poll::Ready(()), []) => Err(Error::run("the broker dropped the connection")),
+                (Poll::Ready(()), bytes) => {
+                    events.push(Event::Read);
+                    protocol.decode(bytes, events)
+                }
+            }
+        })
+    }
+}
+
+impl<P: Protocol> Link for Connection<P> {
+    fn connect(&mut self, node: usize) {
+        self.node = node % self.endpoints.len();
+        self.state = State::Dialling(Box::pin(transport::dial(self.endpoints[self.node].clone())));
+    }
+
+    fn send(&mut self, command: Command) {
+        if let State::Open { protocol, .. } = &mut self.state {
+            protocol.encode(command);
+        }
+    }
+
+    fn waiting_bytes(&self) -> usize {
+        if let State::Open { protocol, .. } = &self.state { protocol.waiting_bytes() } else { 0 }
+    }
+
+    fn hang_up(&mut self) {
+        if let State::Open { hanging_up, .. } = &mut self.state {
+            *hanging_up = true;
+        }
+    }
+
+    fn disconnect(&mut self) {
+        self.state = State::Closed;
+    }
+
+    fn address(&self) -> String {
+        self.endpoints[self.node].to_string()
+    }
+}
+
+/// Logs in and out again, to learn what the broker says of itself.
+pub async fn greet<P: Protocol>(endpoint: &Endpoint, deadline: Duration) -> Result<Server> {
+    let (mut connection, mut server) = (Connection::<P>::new([endpoint.clone()].into()), None);
+    connection.connect(0);
+    let visit = async {
+        loop {
+            for event in connection.events().await {
+                match event {
+                    Event::LoggedIn(found) => {
+                        server = Some(*found);
+                        connection.send(Command::LogOut);
+                    }
+                    Event::Lost(error) => return Some(*error),
+                    Event::LoggedOut => return None,
+                    _ => {}
+                }
+            }
+        }
+    };
+    let error = timeout(deadline, visit).await.ok().flatten().unwrap_or_else(|| no_handshake(deadline.as_secs()));
+    server.ok_or_else(|| error.during(format_args!("cannot connect to {endpoint}")))
+}

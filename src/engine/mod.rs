@@ -1,0 +1,10 @@
+//! Gives the clients threads, sockets and timers: one loop for every role and protocol.
+
+mod connection;
+mod driver;
+mod generator;
+mod thread;
+mod timer;
+
+pub use connection::{Connection, greet};
+pub use generator::Generator;

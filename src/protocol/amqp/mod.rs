@@ -1,0 +1,238 @@
+//! AMQP 0-9-1, on the frames of `amq-protocol`.
+
+mod decoder;
+mod encoder;
+mod login;
+
+use amq_protocol::frame::AMQPFrame;
+use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, queue};
+use amq_protocol::types::{AMQPValue, FieldTable};
+use serde_json::{Map, Value};
+
+use super::{Output, Protocol};
+use crate::client::{Closure, Command, Event};
+use crate::error::{Error, Result};
+use crate::transport::Endpoint;
+use decoder::{Decoder, Incoming, NotAmqp};
+use encoder::Encoder;
+use login::Login;
+
+const NOT_FOUND: u16 = 404;
+const PRECONDITION_FAILED: u16 = 406;
+
+/// Queue or consumer arguments in AMQP's own types.
+pub fn field_table(arguments: &Map<String, Value>) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in arguments {
+        let value = match value {
+            Value::Bool(flag) => AMQPValue::Boolean(*flag),
+            Value::Number(number) => number
+                .as_i64()
+                .map_or_else(|| AMQPValue::Double(number.as_f64().unwrap_or_default()), AMQPValue::LongLongInt),
+            text => AMQPValue::LongString(text.as_str().unwrap_or_default().into()),
+        };
+        table.insert(name.as_str().into(), value);
+    }
+    table
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Channel {
+    Closed,
+    Open,
+    /// We have asked to close it.
+    Closing,
+}
+
+pub struct Amqp {
+    decoder: Decoder,
+    state: State,
+}
+
+struct State {
+    encoder: Encoder,
+    /// Present until it has logged in.
+    login: Option<Box<Login>>,
+    /// By number. The broker ends the connection over a frame on one that is closed.
+    channels: Vec<Channel>,
+}
+
+fn closed_by_broker(close: &connection::Close) -> Error {
+    let error = Error::run(format!("the broker closed the connection: {}", close.reply_text));
+    match close.reply_code {
+        403 => error.help("check the user name and password"),
+        530 => error.help("check that the vhost exists, that the user may use it, and its limits"),
+        _ => error,
+    }
+}
+
+impl State {
+    fn channel(&self, number: u16) -> Channel {
+        self.channels.get(usize::from(number)).copied().unwrap_or(Channel::Closed)
+    }
+
+    fn set(&mut self, number: u16, state: Channel) {
+        let at = usize::from(number);
+        self.channels.resize(self.channels.len().max(at + 1), Channel::Closed);
+        self.channels[at] = state;
+    }
+
+    fn hear(&mut self, incoming: Incoming) -> Result<Option<Event>> {
+        use connection::AMQPMethod::{Blocked, Close, CloseOk, Unblocked};
+        Ok(match incoming {
+            Incoming::Delivered(channel, delivery, head) => {
+                (self.channel(channel) == Channel::Open).then_some(Event::Delivered(channel, delivery, head))
+            }
+            Incoming::Returned(head) => Some(Event::Returned(head)),
+            Incoming::Method(_, AMQPClass::Connection(Close(close))) => return Err(closed_by_broker(&close)),
+            Incoming::Method(_, method) if let Some(login) = &mut self.login => {
+                let server = login.hear(method, &mut self.encoder)?;
+                self.login.take_if(|_| server.is_some());
+                server.map(|server| Event::LoggedIn(server.into()))
+            }
+            Incoming::Method(_, AMQPClass::Connection(CloseOk(_))) => Some(Event::LoggedOut),
+            Incoming::Method(_, AMQPClass::Connection(Blocked(_))) => Some(Event::Blocked(true)),
+            Incoming::Method(_, AMQPClass::Connection(Unblocked(_))) => Some(Event::Blocked(false)),
+            Incoming::Method(channel, method) => self.hear_channel(channel, method),
+        })
+    }
+
+    fn hear_channel(&mut self, channel: u16, method: AMQPClass) -> Option<Event> {
+        use basic::AMQPMethod::{Ack, Cancel, ConsumeOk, Nack, QosOk};
+        use channel::AMQPMethod::{Close, CloseOk};
+        let state = self.channel(channel);
+        match method {
+            // The broker may say it twice, and takes a second answer for an error.
+            _ if state == Channel::Closed => None,
+            AMQPClass::Channel(Close(close)) => {
+                self.encoder.method(channel, AMQPClass::Channel(CloseOk(channel::CloseOk {})));
+                (state == Channel::Open).then(|| {
+                    self.set(channel, Channel::Closed);
+                    let closure = match close.reply_code {
+                        PRECONDITION_FAILED => Closure::Revoked,
+                        NOT_FOUND => Closure::NoSuchQueue,
+                        _ => Closure::Other,
+                    };
+                    Event::Closed { channel, closure, reason: close.reply_text.to_string() }
+                })
+            }
+            AMQPClass::Channel(CloseOk(_)) => {
+                self.set(channel, Channel::Closed);
+                Some(Event::Closed { channel, closure: Closure::Revoked, reason: "the broker cancelled it".into() })
+            }
+            _ if state == Channel::Closing => None,
+            AMQPClass::Basic(Ack(basic::Ack { delivery_tag: tag, multiple })) => {
+                Some(Event::Confirmed { channel, tag, multiple, taken: true })
+            }
+            AMQPClass::Basic(Nack(basic::Nack { delivery_tag: tag, multiple, .. })) => {
+                Some(Event::Confirmed { channel, tag, multiple, taken: false })
+            }
+            AMQPClass::Basic(QosOk(_)) => Some(Event::Opened(channel)),
+            AMQPClass::Basic(ConsumeOk(_)) => Some(Event::Subscribed(channel)),
+            // Closing the channel gives back what the consumer held.
+            AMQPClass::Basic(Cancel(_)) => {
+                self.set(channel, Channel::Closing);
+                let close = channel::Close { reply_code: 200, ..Default::default() };
+                self.encoder.method(channel, AMQPClass::Channel(Close(close)));
+                Some(Event::Cancelled(channel))
+            }
+            AMQPClass::Queue(queue::AMQPMethod::DeclareOk(_)) => Some(Event::QueueDeclared),
+            AMQPClass::Queue(queue::AMQPMethod::DeleteOk(_)) => Some(Event::QueueDeleted),
+            _ => None,
+        }
+    }
+
+    fn send(&mut self, command: Command) {
+        use Command::*;
+        match command {
+            Open { channel, .. } => self.set(channel, Channel::Open),
+            Subscribe { channel, .. }
+            | Publish { channel, .. }
+            | Ack { channel, .. }
+            | Reject { channel, .. }
+            | DeclareQueue { channel, .. }
+            | DeleteQueue { channel, .. }
+                if self.channel(channel) != Channel::Open =>
+            {
+                return;
+            }
+            _ => {}
+        }
+        let encoder = &mut self.encoder;
+        match command {
+            Publish { channel, exchange, key, persistent, head, size } => {
+                encoder.publish(channel, exchange, key, persistent, head, size)
+            }
+            Ack { channel, tag, multiple } => encoder.ack(channel, tag, multiple),
+            // Not a nack: RabbitMQ 4.3 does not count those towards a delivery limit.
+            Reject { channel, tag, requeue } => {
+                encoder.basic(channel, basic::AMQPMethod::Reject(basic::Reject { delivery_tag: tag, requeue }))
+            }
+            Open { channel, prefetch: prefetch_count, confirms } => {
+                encoder.method(channel, AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {})));
+                if confirms {
+                    let select = confirm::AMQPMethod::Select(confirm::Select { nowait: false });
+                    encoder.method(channel, AMQPClass::Confirm(select));
+                }
+                encoder.basic(channel, basic::AMQPMethod::Qos(basic::Qos { prefetch_count, global: false }));
+            }
+            Subscribe { channel, queue, auto_ack: no_ack, from_start } => {
+                let offset = from_start.then(|| ("x-stream-offset".to_owned(), "first".into()));
+                let arguments = field_table(&Map::from_iter(offset));
+                let consume = basic::Consume { queue: queue.into(), no_ack, arguments, ..Default::default() };
+                encoder.basic(channel, basic::AMQPMethod::Consume(consume));
+            }
+            DeclareQueue { channel, queue } => {
+                let (durable, arguments) = (queue.durable, field_table(&queue.arguments));
+                let declare =
+                    queue::Declare { queue: queue.name.as_str().into(), durable, arguments, ..Default::default() };
+                encoder.method(channel, AMQPClass::Queue(queue::AMQPMethod::Declare(declare)));
+            }
+            DeleteQueue { channel, queue } => {
+                let delete = queue::Delete { queue: queue.into(), ..Default::default() };
+                encoder.method(channel, AMQPClass::Queue(queue::AMQPMethod::Delete(delete)));
+            }
+            Heartbeat => encoder.frame(&AMQPFrame::Heartbeat),
+            LogOut => {
+                let close = connection::Close { reply_code: 200, reply_text: "done".into(), class_id: 0, method_id: 0 };
+                encoder.method(0, AMQPClass::Connection(connection::AMQPMethod::Close(close)));
+            }
+        }
+    }
+}
+
+impl Protocol for Amqp {
+    fn new(endpoint: &Endpoint) -> Self {
+        let mut encoder = Encoder::default();
+        let login = Some(Login::begin(endpoint, &mut encoder).into());
+        Self { decoder: Decoder::default(), state: State { encoder, login, channels: Vec::new() } }
+    }
+
+    fn encode(&mut self, command: Command) {
+        self.state.send(command);
+    }
+
+    fn decode(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<()> {
+        let mut outcome = Ok(());
+        let decoded = self.decoder.feed(bytes, &mut |incoming| match self.state.hear(incoming) {
+            Ok(event) => events.extend(event),
+            Err(error) => outcome = Err(error),
+        });
+        outcome.and(decoded.map_err(|NotAmqp| Error::run("the answer is not AMQP 0-9-1")))
+    }
+
+    fn output(&mut self) -> &mut Output {
+        &mut self.state.encoder.output
+    }
+
+    fn waiting_bytes(&self) -> usize {
+        self.state.encoder.output.waiting_bytes()
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        match &self.state.login {
+            Some(login) if !login.was_greeted() && error.help.is_none() => error.help(login::WRONG_PORT),
+            _ => error,
+        }
+    }
+}
