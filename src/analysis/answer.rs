@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use strum::{Display, EnumIter, IntoEnumIterator};
 
-use super::comparison::Group;
+use super::comparison::ScenarioRuns;
 use crate::results::metric::MEMORY_NOISE_BYTES;
 use crate::results::{Gauge, Phase, Run};
 
@@ -55,14 +55,14 @@ impl Cause {
     }
 
     /// What one queue or one connection adds, where that rises above the noise.
-    pub fn each(self, group: &Group, gauge: Gauge) -> Option<f64> {
-        let shape = group.typical().shape;
+    pub fn each(self, scenario: &ScenarioRuns, gauge: Gauge) -> Option<f64> {
+        let shape = scenario.typical().shape;
         let count = match self {
             Self::Queues => shape.queues,
             Self::Connections => shape.connections,
             _ => return None,
         };
-        let (_, added) = split(group, gauge).into_iter().find(|(cause, _)| *cause == self)?;
+        let (_, added) = split(scenario, gauge).into_iter().find(|(cause, _)| *cause == self)?;
         let noise = if gauge.is_memory() { MEMORY_NOISE_BYTES } else { count as f64 / 10.0 };
         (count >= COUNT_ABOVE_NOISE && added > noise).then(|| added / count as f64)
     }
@@ -76,8 +76,8 @@ pub fn steps(level: impl Fn(Cause) -> Option<f64>) -> Vec<(Cause, f64)> {
 }
 
 /// What each cause added to a gauge, as a mean over the repeats.
-pub fn split(group: &Group, gauge: Gauge) -> Vec<(Cause, f64)> {
-    steps(|cause| group.mean(|run| cause.level(run, gauge)))
+pub fn split(scenario: &ScenarioRuns, gauge: Gauge) -> Vec<(Cause, f64)> {
+    steps(|cause| scenario.mean(|run| cause.level(run, gauge)))
 }
 
 /// Whether the run only filled its queues and deleted them full. After a restart or heavy probes, what follows the

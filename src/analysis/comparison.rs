@@ -8,7 +8,7 @@ use crate::results::{Gauge, Origin, Results, Run, Status};
 
 /// The repeats of one scenario. Only complete runs give it figures.
 #[derive(Clone)]
-pub struct Group<'a> {
+pub struct ScenarioRuns<'a> {
     /// The scenario's full name.
     pub name: &'a str,
     /// The shortest name that tells it from the other scenarios, in parts joined by `, `.
@@ -17,7 +17,7 @@ pub struct Group<'a> {
     pub runs: Vec<&'a Run>,
 }
 
-impl<'a> Group<'a> {
+impl<'a> ScenarioRuns<'a> {
     pub fn complete(&self) -> impl Iterator<Item = &'a Run> {
         self.runs.iter().copied().filter(|run| run.status == Status::Complete)
     }
@@ -57,7 +57,7 @@ impl<'a> Group<'a> {
     }
 
     /// Absent where it would mislead: on a figure that is not each scenario's own, or to a growth that is only noise.
-    pub fn ratio_to(&self, baseline: &Group, metric: &Metric) -> Option<Estimate> {
+    pub fn ratio_to(&self, baseline: &ScenarioRuns, metric: &Metric) -> Option<Estimate> {
         let read = |run: &Run| metric.read(run);
         let memory_growth = matches!(metric.gauge, Some((Scope::Growth, gauge)) if gauge.is_memory());
         let comparable = self.complete().chain(baseline.complete()).all(|run| is_own(metric, run));
@@ -91,7 +91,7 @@ pub fn own_share(metric: &'static Metric, private: bool) -> &'static Metric {
 
 pub struct Comparison<'a> {
     /// In the order of their first runs. The first is the baseline.
-    pub groups: Vec<Group<'a>>,
+    pub scenarios: Vec<ScenarioRuns<'a>>,
 }
 
 impl<'a> Comparison<'a> {
@@ -104,28 +104,28 @@ impl<'a> Comparison<'a> {
         let with_name = origins.len() == 1 || origins.iter().any(|origin| origin.name != origins[0].name);
         let labels: IndexSet<String> = origins.iter().map(|origin| label(origin, with_name)).collect();
         let distinct = labels.len() == by_name.len() && !labels.contains("");
-        let group = |(index, (name, runs)): (usize, (&'a str, _))| Group {
+        let scenario = |(index, (name, runs)): (usize, (&'a str, _))| ScenarioRuns {
             name,
             label: if distinct { labels[index].clone() } else { name.to_owned() },
             runs,
         };
-        Self { groups: by_name.into_iter().enumerate().map(group).collect() }
+        Self { scenarios: by_name.into_iter().enumerate().map(scenario).collect() }
     }
 
     /// A scenario's ratio to the first. The first's own is exactly 1.
-    pub fn ratio(&self, group: &Group, metric: &Metric) -> Option<Estimate> {
-        let baseline = self.groups.first()?;
-        let ratio = group.ratio_to(baseline, metric)?;
-        Some(if group.name == baseline.name { Estimate { value: 1.0, interval: None } } else { ratio })
+    pub fn ratio(&self, scenario: &ScenarioRuns, metric: &Metric) -> Option<Estimate> {
+        let baseline = self.scenarios.first()?;
+        let ratio = scenario.ratio_to(baseline, metric)?;
+        Some(if scenario.name == baseline.name { Estimate { value: 1.0, interval: None } } else { ratio })
     }
 
     pub fn complete(&self) -> impl Iterator<Item = &'a Run> {
-        self.groups.iter().flat_map(Group::complete)
+        self.scenarios.iter().flat_map(ScenarioRuns::complete)
     }
 
     /// Whether totals are the scenarios' own. On someone else's broker only growth is.
     pub fn private(&self) -> bool {
-        let measured = self.groups.iter().flat_map(Group::shown).filter(|run| !run.checkpoints.is_empty());
+        let measured = self.scenarios.iter().flat_map(ScenarioRuns::shown).filter(|run| !run.checkpoints.is_empty());
         measured.into_iter().all(|run| run.broker.private)
     }
 

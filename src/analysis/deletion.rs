@@ -1,7 +1,7 @@
 //! What deleting full queues gave back, and where the rest stayed.
 
 use super::answer::change;
-use super::comparison::Group;
+use super::comparison::ScenarioRuns;
 use crate::results::metric::MEMORY_NOISE_BYTES;
 use crate::results::{Gauge, Phase, Run};
 
@@ -13,10 +13,10 @@ pub struct Course {
 }
 
 impl Course {
-    fn of(group: &Group, gauge: Gauge) -> Option<Self> {
+    fn of(scenario: &ScenarioRuns, gauge: Gauge) -> Option<Self> {
         Some(Self {
-            added: group.mean(|run| change(run, gauge, Phase::Baseline, Phase::Backlog))?,
-            returned: group.mean(|run| change(run, gauge, Phase::Deleted, Phase::Backlog))?,
+            added: scenario.mean(|run| change(run, gauge, Phase::Baseline, Phase::Backlog))?,
+            returned: scenario.mean(|run| change(run, gauge, Phase::Deleted, Phase::Backlog))?,
         })
     }
 
@@ -46,8 +46,8 @@ pub struct Deletion {
 }
 
 impl Deletion {
-    pub fn of(group: &Group) -> Option<Self> {
-        let erlang = Course::of(group, Gauge::MemoryErlangBytes)?;
+    pub fn of(scenario: &ScenarioRuns) -> Option<Self> {
+        let erlang = Course::of(scenario, Gauge::MemoryErlangBytes)?;
         let log_tables = |run: &Run, phase| run.checkpoint(phase)?.memory_by_category.get("quorum_ets").copied();
         let log_kept = |run: &Run| {
             let before = log_tables(run, Phase::Baseline)?;
@@ -57,16 +57,18 @@ impl Deletion {
             Outcome::NeverHeld
         } else if erlang.kept() < MEMORY_NOISE_BYTES.max(0.1 * erlang.added) {
             Outcome::Freed
-        } else if group.typical().queue_type() == "quorum" && group.mean(log_kept).is_some_and(|share| share > 0.5) {
+        } else if scenario.typical().queue_type() == "quorum"
+            && scenario.mean(log_kept).is_some_and(|share| share > 0.5)
+        {
             Outcome::InLog
         } else {
             Outcome::Unexplained
         };
         Some(Self {
             erlang,
-            rss: Course::of(group, Gauge::MemoryRssBytes)?,
-            processes: Course::of(group, Gauge::ErlangProcesses)?,
-            disk: Course::of(group, Gauge::DiskUsedBytes),
+            rss: Course::of(scenario, Gauge::MemoryRssBytes)?,
+            processes: Course::of(scenario, Gauge::ErlangProcesses)?,
+            disk: Course::of(scenario, Gauge::DiskUsedBytes),
             outcome,
         })
     }

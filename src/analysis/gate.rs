@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::comparison::{Comparison, Group, is_own, own_share};
+use super::comparison::{Comparison, ScenarioRuns, is_own, own_share};
 use super::differences::{self, Difference};
 use super::stats::{self, Estimate, Interval};
 use crate::error::{Error, Result};
@@ -72,8 +72,8 @@ fn unit_name<S: serde::Serializer>(unit: &Unit, serializer: S) -> Result<S::Ok, 
 }
 
 pub struct Pair<'a> {
-    pub baseline: Group<'a>,
-    pub candidate: Group<'a>,
+    pub baseline: ScenarioRuns<'a>,
+    pub candidate: ScenarioRuns<'a>,
     pub differences: Vec<Difference>,
     pub judgements: Vec<Judgement>,
 }
@@ -111,26 +111,33 @@ pub struct Gate<'a> {
 impl<'a> Gate<'a> {
     /// Every later scenario against the first.
     pub fn within(comparison: &Comparison<'a>, settings: &GateSettings) -> Self {
-        let groups = &comparison.groups;
-        Self::over(groups.iter().skip(1).map(|group| (groups[0].clone(), group.clone())).collect(), &[], settings)
+        let scenarios = &comparison.scenarios;
+        Self::over(
+            scenarios.iter().skip(1).map(|scenario| (scenarios[0].clone(), scenario.clone())).collect(),
+            &[],
+            settings,
+        )
     }
 
     /// Scenarios paired by name, or the only one on each side.
     pub fn between(baseline: &'a Results, candidate: &'a Results, settings: &GateSettings) -> Result<Self> {
-        let by_name = |results| -> IndexMap<&str, Group> {
-            Comparison::of(results).groups.into_iter().map(|group| (group.name, group)).collect()
+        let by_name = |results| -> IndexMap<&str, ScenarioRuns> {
+            Comparison::of(results).scenarios.into_iter().map(|scenario| (scenario.name, scenario)).collect()
         };
         let (before, after) = (by_name(baseline), by_name(candidate));
         let hosts = differences::of_hosts(baseline, candidate);
         if before.len() == 1 && after.len() == 1 {
             return Ok(Self::over(vec![(before[0].clone(), after[0].clone())], &hosts, settings));
         }
-        let only_in = |side: &IndexMap<&'a str, Group>, other: &IndexMap<&'a str, Group>| -> Vec<&'a str> {
-            side.keys().copied().filter(|name| !other.contains_key(name)).collect()
-        };
+        let only_in =
+            |side: &IndexMap<&'a str, ScenarioRuns>, other: &IndexMap<&'a str, ScenarioRuns>| -> Vec<&'a str> {
+                side.keys().copied().filter(|name| !other.contains_key(name)).collect()
+            };
         let (missing, added) = (only_in(&before, &after), only_in(&after, &before));
-        let pairs: Vec<_> =
-            before.values().filter_map(|group| Some((group.clone(), after.get(group.name)?.clone()))).collect();
+        let pairs: Vec<_> = before
+            .values()
+            .filter_map(|scenario| Some((scenario.clone(), after.get(scenario.name)?.clone())))
+            .collect();
         if pairs.is_empty() {
             return Err(Error::input(format!(
                 "no scenario is on both sides: the baseline has [{}] and the candidate has [{}]",
@@ -142,10 +149,10 @@ impl<'a> Gate<'a> {
         Ok(Self { missing, added, ..Self::over(pairs, &hosts, settings) })
     }
 
-    fn over(pairs: Vec<(Group<'a>, Group<'a>)>, hosts: &[Difference], settings: &GateSettings) -> Self {
+    fn over(pairs: Vec<(ScenarioRuns<'a>, ScenarioRuns<'a>)>, hosts: &[Difference], settings: &GateSettings) -> Self {
         let rules: Vec<_> = pairs.iter().map(|(baseline, candidate)| rules(baseline, candidate, settings)).collect();
         let weights: f64 = rules.iter().flatten().map(|rule| rule.margins.weight).sum();
-        let pair = |((baseline, candidate), rules): ((Group<'a>, Group<'a>), Vec<Rule>)| {
+        let pair = |((baseline, candidate), rules): ((ScenarioRuns<'a>, ScenarioRuns<'a>), Vec<Rule>)| {
             let judge = |rule: &Rule| {
                 let read = |run: &Run| rule.metric.read(run);
                 let confidence = 1.0 - 2.0 * NOISE_RISK * rule.margins.weight / weights;
@@ -195,7 +202,7 @@ struct Rule {
 }
 
 /// The defaults that either side measured, and whatever the user asked for.
-fn rules(baseline: &Group, candidate: &Group, settings: &GateSettings) -> Vec<Rule> {
+fn rules(baseline: &ScenarioRuns, candidate: &ScenarioRuns, settings: &GateSettings) -> Vec<Rule> {
     let defaults = defaults(baseline.runs.iter().chain(&candidate.runs).copied());
     let mut margins: IndexMap<_, _> =
         defaults.iter().map(|(metric, margins)| (metric.name.clone(), *margins)).collect();
@@ -257,8 +264,10 @@ fn change(baseline: &[f64], candidate: &[f64], confidence: f64) -> Option<(f64, 
 }
 
 /// One lost message fails, whatever the baseline lost, unless the scenario gives up delivery on purpose.
-fn loss(baseline: &Group, candidate: &Group) -> Option<Judgement> {
-    let lost = |group: &Group| group.complete().filter_map(|run| Some(run.accounts?.lost as f64)).reduce(|a, b| a + b);
+fn loss(baseline: &ScenarioRuns, candidate: &ScenarioRuns) -> Option<Judgement> {
+    let lost = |scenario: &ScenarioRuns| {
+        scenario.complete().filter_map(|run| Some(run.accounts?.lost as f64)).reduce(|a, b| a + b)
+    };
     let lost_now = lost(candidate).filter(|_| !candidate.typical().loss_expected)?;
     Some(Judgement {
         metric: LOSS.to_owned(),

@@ -15,7 +15,7 @@ use std::cmp::Reverse;
 
 use crate::error::{Exit, Result};
 use crate::results::{GateSettings, Results};
-use comparison::{Comparison, Group};
+use comparison::{Comparison, ScenarioRuns};
 use gate::Gate;
 use thresholds::Check;
 use verdict::Failure;
@@ -59,11 +59,11 @@ impl<'a> Analysis<'a> {
         let mut analysis = Self { results, comparison, thresholds, gate, plan, failures: Vec::new() };
 
         let mut failures = verdict::of_command(results);
-        for group in &analysis.comparison.groups {
-            failures.extend(group.runs.iter().flat_map(|run| verdict::of_run(group, run)));
+        for scenario in &analysis.comparison.scenarios {
+            failures.extend(scenario.runs.iter().flat_map(|run| verdict::of_run(scenario, run)));
         }
-        for group in analysis.earlier_baselines() {
-            let incomplete = group.runs.iter().filter_map(|run| verdict::incomplete(group, run));
+        for scenario in analysis.earlier_baselines() {
+            let incomplete = scenario.runs.iter().filter_map(|run| verdict::incomplete(scenario, run));
             failures.extend(incomplete.map(|it| Failure { subject: format!("in the baseline, {}", it.subject), ..it }));
         }
         failures.extend(verdict::of_thresholds(&analysis.thresholds));
@@ -87,8 +87,10 @@ impl<'a> Analysis<'a> {
     }
 
     /// The gate's baselines that another command measured.
-    pub fn earlier_baselines(&self) -> impl Iterator<Item = &Group<'a>> {
-        let own = |group: &Group| self.results.runs.first().is_some_and(|first| std::ptr::eq(first, group.runs[0]));
-        self.gate.iter().flat_map(|gate| &gate.pairs).map(|pair| &pair.baseline).filter(move |group| !own(group))
+    pub fn earlier_baselines(&self) -> impl Iterator<Item = &ScenarioRuns<'a>> {
+        let own = |scenario: &ScenarioRuns| {
+            self.results.runs.first().is_some_and(|first| std::ptr::eq(first, scenario.runs[0]))
+        };
+        self.gate.iter().flat_map(|gate| &gate.pairs).map(|pair| &pair.baseline).filter(move |scenario| !own(scenario))
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::comparison::{Comparison, Group};
+use super::comparison::{Comparison, ScenarioRuns};
 use crate::results::{Threshold, metric};
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -18,19 +18,19 @@ pub struct Check {
 
 pub fn check(comparison: &Comparison) -> Vec<Check> {
     let mut checks = Vec::new();
-    for group in &comparison.groups {
-        for (name, &limit) in &group.typical().thresholds {
-            let observed = worst(group, name, limit);
+    for scenario in &comparison.scenarios {
+        for (name, &limit) in &scenario.typical().thresholds {
+            let observed = worst(scenario, name, limit);
             let passed = observed.is_some_and(|value| excess(limit, value) <= 0.0);
-            checks.push(Check { scenario: group.name.to_owned(), metric: name.clone(), limit, observed, passed });
+            checks.push(Check { scenario: scenario.name.to_owned(), metric: name.clone(), limit, observed, passed });
         }
     }
     checks
 }
 
-fn worst(group: &Group, name: &str, limit: Threshold) -> Option<f64> {
+fn worst(scenario: &ScenarioRuns, name: &str, limit: Threshold) -> Option<f64> {
     let metric = metric::named(name).ok()?;
-    let values: Vec<f64> = group.complete().map(|run| metric.read(run)).collect::<Option<_>>()?;
+    let values: Vec<f64> = scenario.complete().map(|run| metric.read(run)).collect::<Option<_>>()?;
     values.into_iter().max_by(|a, b| excess(limit, *a).total_cmp(&excess(limit, *b)))
 }
 

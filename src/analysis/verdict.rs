@@ -1,7 +1,7 @@
 //! The one verdict of a command: every reason that its results fail, from `run.json` alone.
 
 use super::capacity::{Plan, Resource};
-use super::comparison::Group;
+use super::comparison::ScenarioRuns;
 use super::gate::{Gate, Judgement, Verdict};
 use super::thresholds::Check;
 use crate::error::{Exit, Result};
@@ -128,17 +128,21 @@ pub(super) fn of_command(results: &Results) -> Vec<Failure> {
     Vec::from_iter(reason.map(|reason| Failure { subject: String::new(), reason }))
 }
 
-fn subject(group: &Group, run: &Run) -> String {
-    if group.runs.len() > 1 { format!("{}, repeat {},", group.name, run.repeat) } else { group.name.to_owned() }
+fn subject(scenario: &ScenarioRuns, run: &Run) -> String {
+    if scenario.runs.len() > 1 {
+        format!("{}, repeat {},", scenario.name, run.repeat)
+    } else {
+        scenario.name.to_owned()
+    }
 }
 
-pub fn incomplete(group: &Group, run: &Run) -> Option<Failure> {
+pub fn incomplete(scenario: &ScenarioRuns, run: &Run) -> Option<Failure> {
     let reason = Reason::Incomplete { status: run.status, reasons: run.reasons.clone() };
-    (run.status != Status::Complete).then(|| Failure { subject: subject(group, run), reason })
+    (run.status != Status::Complete).then(|| Failure { subject: subject(scenario, run), reason })
 }
 
 /// Why one run fails, whatever its thresholds.
-pub fn of_run(group: &Group, run: &Run) -> Vec<Failure> {
+pub fn of_run(scenario: &ScenarioRuns, run: &Run) -> Vec<Failure> {
     let load = match &run.search {
         _ if run.status != Status::Complete => None,
         // A search overloads on purpose.
@@ -146,8 +150,8 @@ pub fn of_run(group: &Group, run: &Run) -> Vec<Failure> {
         None => overload(run).filter(|_| !run.expects_overload()).map(Reason::NotCarried),
     };
     let lost = Some(run.broken_promises()).filter(|lost| *lost > 0).map(|messages| Reason::Lost { messages });
-    let failures = lost.into_iter().chain(load).map(|reason| Failure { subject: subject(group, run), reason });
-    incomplete(group, run).into_iter().chain(failures).collect()
+    let failures = lost.into_iter().chain(load).map(|reason| Failure { subject: subject(scenario, run), reason });
+    incomplete(scenario, run).into_iter().chain(failures).collect()
 }
 
 pub(super) fn of_thresholds(checks: &[Check]) -> impl Iterator<Item = Failure> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::admin::Admin;
-use super::tenancy::Claim;
+use super::workspace::Claim;
 use super::{Access, Http};
 use crate::error::Result;
 use crate::topology::OWNER_ARGUMENT;

@@ -4,18 +4,18 @@ pub mod admin;
 mod existing;
 mod http;
 mod install;
-mod keeper;
 pub mod leftovers;
 mod ports;
 mod private;
 mod scratch;
-mod tenancy;
+mod watchdog;
+mod workspace;
 
 pub use existing::Address;
 pub use http::{Http, HttpError};
 pub use install::Installation;
 pub use private::{PrivateBroker, PrivateSpec};
-pub use tenancy::Tenancy;
+pub use workspace::Workspace;
 
 use crate::rabbitmq::Server;
 use crate::transport::Endpoint;

@@ -12,8 +12,8 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::existing::greet;
-use super::keeper::Keeper;
 use super::ports::Ports;
+use super::watchdog::Watchdog;
 use super::{Access, Address, Installation, random_id};
 use crate::error::{Context, Error, Result};
 use crate::secrets;
@@ -64,7 +64,7 @@ impl Drop for Node {
 
 pub struct PrivateBroker {
     nodes: Vec<Node>,
-    keeper: Keeper,
+    watchdog: Watchdog,
     installation: Installation,
     spec: PrivateSpec,
     epmd_port: u16,
@@ -95,13 +95,13 @@ impl PrivateBroker {
     }
 
     fn prepare(installation: &Installation, spec: &PrivateSpec) -> Result<Self> {
-        let keeper = Keeper::start()?;
+        let watchdog = Watchdog::start()?;
         let (ports, id) = (Ports::claim()?, random_id());
         let mut unused = ports.all();
         let mut port = || unused.next().expect("a scenario has at most 9 nodes");
         let node = |number| Node {
             name: format!("node{number}-{}@localhost", &id[..6]),
-            folder: keeper.folder().join(format!("node{number}")),
+            folder: watchdog.folder().join(format!("node{number}")),
             amqp_port: port(),
             distribution_port: port(),
             management_port: port(),
@@ -115,12 +115,12 @@ impl PrivateBroker {
                 user: Some(format!("user-{}", random_id())),
                 password: Some(format!("p{}{}", random_id(), random_id())),
             },
-            keeper,
+            watchdog,
             installation: installation.clone(),
             spec: spec.clone(),
             ports,
         };
-        broker.write_files().cannot(format_args!("write to {}", broker.keeper.folder().display()))?;
+        broker.write_files().cannot(format_args!("write to {}", broker.watchdog.folder().display()))?;
         Ok(broker)
     }
 
@@ -129,7 +129,7 @@ impl PrivateBroker {
             .create_new(true)
             .write(true)
             .mode(0o400)
-            .open(self.keeper.folder().join(".erlang.cookie"))?;
+            .open(self.watchdog.folder().join(".erlang.cookie"))?;
         std::io::Write::write_all(&mut cookie, format!("{}{}", random_id(), random_id()).as_bytes())?;
         let plugins = [&["rabbitmq_management", "rabbitmq_prometheus"], &self.spec.plugins[..]].concat().join(",");
         for (index, node) in self.nodes.iter().enumerate() {
@@ -183,11 +183,11 @@ impl PrivateBroker {
         command
             .env_clear()
             .env("PATH", std::env::join_paths(folders).unwrap_or(inherited.clone()))
-            .env("HOME", self.keeper.folder())
-            .env("PWD", self.keeper.folder())
+            .env("HOME", self.watchdog.folder())
+            .env("PWD", self.watchdog.folder())
             .env("LANG", "C.UTF-8");
         command.env("ERL_EPMD_PORT", self.epmd_port.to_string()).env("ERL_EPMD_ADDRESS", "127.0.0.1");
-        command.current_dir(self.keeper.folder()).stdin(Stdio::null());
+        command.current_dir(self.watchdog.folder()).stdin(Stdio::null());
         command
     }
 
@@ -227,7 +227,7 @@ impl PrivateBroker {
         epmd.args(["-port", &self.epmd_port.to_string(), "-address", "127.0.0.1"])
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        self.keeper.lead(&mut epmd).cannot("start Erlang's epmd")?;
+        self.watchdog.lead(&mut epmd).cannot("start Erlang's epmd")?;
         // Nodes that start together can each form a cluster of their own.
         for index in 0..self.nodes.len() {
             self.launch(index)?;
@@ -251,8 +251,9 @@ impl PrivateBroker {
             self.script(&self.installation.script.file_name().unwrap_or_default().to_string_lossy(), index);
         // With this the script becomes the Erlang VM instead of its parent, so our child is the node itself.
         command.env("RABBITMQ_ALLOW_INPUT", "true").arg("-noinput").stdout(console()?).stderr(console()?);
-        self.nodes[index].process =
-            Some(self.keeper.spawn(&mut command).cannot(format_args!("start {}", self.installation.script.display()))?);
+        self.nodes[index].process = Some(
+            self.watchdog.spawn(&mut command).cannot(format_args!("start {}", self.installation.script.display()))?,
+        );
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use super::{block_on, terminal};
 use crate::analysis::Analysis;
 use crate::error::{Context, Error, Exit, Result};
 use crate::results::{FORMAT_VERSION, Folder, Phase, PlanRequest, Results, Status};
-use crate::run::shares::{self, Leader, Meeting};
+use crate::run::shares::{self, Leader, Sharing};
 use crate::run::{self, Existing, Runner};
 use crate::scenario::{Scenario, Span};
 use crate::topology::Share;
@@ -111,7 +111,7 @@ impl MeasureFlags {
         Ok(Some(Existing { address, prefix: self.prefix.clone(), allow_alarms: self.allow_alarms }))
     }
 
-    fn meeting(&self) -> Result<Option<Meeting>> {
+    fn sharing(&self) -> Result<Option<Sharing>> {
         let (Some(count @ 2..), Some(run_id)) = (self.shares, self.run_id.clone()) else {
             return Ok(None);
         };
@@ -122,7 +122,7 @@ impl MeasureFlags {
         let index = index.ok_or_else(|| {
             Error::input(format!("--shares {count} needs {INDEX_VARIABLE} set to a number from 0 to {}", count - 1))
         })?;
-        Ok(Some(Meeting { run_id, share: Share { index, count }, patience: self.share_timeout.0 }))
+        Ok(Some(Sharing { run_id, share: Share { index, count }, patience: self.share_timeout.0 }))
     }
 
     fn empty_results(&self, scenarios: &[Scenario], purpose: &Purpose) -> Result<Results> {
@@ -172,8 +172,8 @@ fn interleaved(scenarios: usize, repeats: u32) -> impl Iterator<Item = (usize, u
 
 /// Runs the scenarios, saving after each, and prints the report.
 pub fn measure(flags: &MeasureFlags, typed: &Typed, scenarios: &[Scenario], purpose: &Purpose) -> Result<Exit> {
-    let (existing, meeting, mut results) =
-        (flags.existing(typed)?, flags.meeting()?, flags.empty_results(scenarios, purpose)?);
+    let (existing, sharing, mut results) =
+        (flags.existing(typed)?, flags.sharing()?, flags.empty_results(scenarios, purpose)?);
     let sweeps_broker = |scenario: &Scenario| scenario.origin.sweep.keys().any(|key| key.starts_with("broker."));
     if existing.is_some() && scenarios.iter().any(sweeps_broker) {
         return Err(Error::input("a sweep of [broker] keys needs private brokers, and --url gives an existing one"));
@@ -188,20 +188,20 @@ pub fn measure(flags: &MeasureFlags, typed: &Typed, scenarios: &[Scenario], purp
             observer: &progress,
             interrupt: &interrupt,
         };
-        run::check_before_starting(&alone, scenarios, meeting.as_ref().map_or(1, |meeting| meeting.share.count))
+        run::check_before_starting(&alone, scenarios, sharing.as_ref().map_or(1, |sharing| sharing.share.count))
             .await?;
-        let shared = match (&meeting, &existing) {
-            (Some(meeting), Some(existing)) if meeting.share.index > 0 => {
-                return shares::follow(&alone, existing, meeting, scenarios).await;
+        let shared = match (&sharing, &existing) {
+            (Some(sharing), Some(existing)) if sharing.share.index > 0 => {
+                return shares::follow(&alone, existing, sharing, scenarios).await;
             }
             (Some(_), None) => {
                 return Err(Error::input("--shares needs a broker that every machine can reach").help("add --url"));
             }
-            (meeting, existing) => meeting.as_ref().zip(existing.as_ref()),
+            (sharing, existing) => sharing.as_ref().zip(existing.as_ref()),
         };
         let folder = flags.out.as_deref().map_or_else(|| Folder::claim_dated(Path::new("results")), Folder::claim)?;
         let leader = match shared {
-            Some((meeting, existing)) => Some(Leader::open(existing, meeting, scenarios).await?),
+            Some((sharing, existing)) => Some(Leader::open(existing, sharing, scenarios).await?),
             None => None,
         };
         let outcome = run_all(

@@ -25,16 +25,16 @@ pub fn render(comparison: &Comparison, better: Better) -> Option<String> {
     let metrics = gated.into_iter().map(|(metric, _)| metric).chain([headline::known("search.max_rate_per_s")]);
     let metrics: Vec<_> = metrics.collect();
     let mut entries = Vec::new();
-    for group in &comparison.groups {
+    for scenario in &comparison.scenarios {
         let extra = format!(
             "{}\n{} of {} runs complete",
-            brokers(group.complete()),
-            group.complete().count(),
-            group.runs.len()
+            brokers(scenario.complete()),
+            scenario.complete().count(),
+            scenario.runs.len()
         );
         for metric in metrics.iter().filter(|metric| metric.better == better) {
-            entries.extend(group.estimate(|run| metric.read(run)).map(|estimate| Entry {
-                name: format!("{} {}", group.name, metric.name),
+            entries.extend(scenario.estimate(|run| metric.read(run)).map(|estimate| Entry {
+                name: format!("{} {}", scenario.name, metric.name),
                 unit: metric.unit.to_string(),
                 value: estimate.value,
                 range: estimate.interval.map(|interval| format!("± {:.3}", interval.high - estimate.value)),

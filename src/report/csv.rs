@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use strum::IntoEnumIterator;
 
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::stats::{Estimate, RUNS_FOR_INTERVAL};
 use crate::results::metric::{self, Metric};
 use crate::results::{Gauge, Phase, Results, Run, Signal};
@@ -77,12 +77,12 @@ pub fn summary(results: &Results) -> Vec<u8> {
 }
 
 pub fn comparison(comparison: &Comparison) -> Vec<u8> {
-    let groups = &comparison.groups;
-    let runs = || groups.iter().flat_map(|group| group.runs.iter().copied());
-    let intervals = groups.iter().any(|group| group.runs.len() >= RUNS_FOR_INTERVAL);
+    let scenarios = &comparison.scenarios;
+    let runs = || scenarios.iter().flat_map(|scenario| scenario.runs.iter().copied());
+    let intervals = scenarios.iter().any(|scenario| scenario.runs.len() >= RUNS_FOR_INTERVAL);
     let mut names = header(&["metric", "unit"]);
     let mut name = |suffixes: &[&str]| {
-        names.extend(groups.iter().flat_map(|group| suffixes.iter().map(|suffix| text(group.name) + suffix)));
+        names.extend(scenarios.iter().flat_map(|scenario| suffixes.iter().map(|suffix| text(scenario.name) + suffix)));
     };
     name(&[""]);
     name(&[" ratio"]);
@@ -93,16 +93,17 @@ pub fn comparison(comparison: &Comparison) -> Vec<u8> {
     let width = names.len();
     let mut records = vec![names];
     for fact in runs().flat_map(facts).collect::<IndexSet<_>>() {
-        let holders = |group: &Group| group.runs.iter().filter(|run| facts(run).contains(&fact)).count().to_string();
+        let holders =
+            |scenario: &ScenarioRuns| scenario.runs.iter().filter(|run| facts(run).contains(&fact)).count().to_string();
         let mut record: Vec<_> =
-            [fact.0.to_owned(), fact.1.clone()].into_iter().chain(groups.iter().map(holders)).collect();
+            [fact.0.to_owned(), fact.1.clone()].into_iter().chain(scenarios.iter().map(holders)).collect();
         record.resize(width, String::new());
         records.push(record);
     }
     for metric in metric::all().filter(|metric| runs().any(|run| listed(metric, run))) {
         let read = |run: &Run| metric.read(run);
-        let figures: Vec<_> = groups.iter().map(|group| group.estimate(read)).collect();
-        let ratios: Vec<_> = groups.iter().map(|group| comparison.ratio(group, metric)).collect();
+        let figures: Vec<_> = scenarios.iter().map(|scenario| scenario.estimate(read)).collect();
+        let ratios: Vec<_> = scenarios.iter().map(|scenario| comparison.ratio(scenario, metric)).collect();
         let mut record = vec![metric.name.clone(), metric.unit.to_string()];
         record.extend(figures.iter().chain(&ratios).map(|estimate| number(estimate.map(|it| it.value))));
         if intervals {

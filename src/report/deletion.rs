@@ -1,7 +1,7 @@
 //! The verdict on the claim that deleting a full queue gives back much memory and many processes.
 
 use super::format::{self, counted, list};
-use crate::analysis::comparison::Group;
+use crate::analysis::comparison::ScenarioRuns;
 use crate::analysis::deletion::{Course, Deletion, Outcome};
 use crate::results::metric::{MEMORY_NOISE_BYTES, Unit};
 use crate::results::{Gauge, Phase};
@@ -14,9 +14,9 @@ fn bytes(value: f64) -> String {
 }
 
 /// A paragraph for each scenario, and then the verdict.
-pub fn paragraphs(groups: &[&Group]) -> Vec<String> {
-    let judged: Vec<_> = groups.iter().filter_map(|group| Some((*group, Deletion::of(group)?))).collect();
-    let mut paragraphs: Vec<_> = judged.iter().map(|(group, deletion)| describe(group, deletion)).collect();
+pub fn paragraphs(scenarios: &[&ScenarioRuns]) -> Vec<String> {
+    let judged: Vec<_> = scenarios.iter().filter_map(|scenario| Some((*scenario, Deletion::of(scenario)?))).collect();
+    let mut paragraphs: Vec<_> = judged.iter().map(|(scenario, deletion)| describe(scenario, deletion)).collect();
     paragraphs.extend((!judged.is_empty()).then(|| verdict(&judged)));
     paragraphs
 }
@@ -32,8 +32,8 @@ fn course(noun: &str, Course { added, returned }: Course) -> String {
     }
 }
 
-fn describe(group: &Group, deletion: &Deletion) -> String {
-    let run = group.typical();
+fn describe(scenario: &ScenarioRuns, deletion: &Deletion) -> String {
+    let run = scenario.typical();
     let held = run.gauge(Phase::Backlog, Gauge::QueueDepth).map(|depth| depth as u64);
     let held = held.or(run.accounts.map(|accounts| accounts.remaining)).unwrap_or(0);
     let why = match deletion.outcome {
@@ -59,7 +59,7 @@ fn describe(group: &Group, deletion: &Deletion) -> String {
     });
     format!(
         "In {}, on RabbitMQ {}, after deleting {} with {}: {}; {}; Erlang processes changed by {}. {why}{}",
-        group.sentence_name(),
+        scenario.sentence_name(),
         run.broker.rabbitmq_version,
         counted(run.shape.queues, &format!("{} queue", run.queue_type())),
         counted(held, "message"),
@@ -70,18 +70,18 @@ fn describe(group: &Group, deletion: &Deletion) -> String {
     )
 }
 
-fn verdict(judged: &[(&Group, Deletion)]) -> String {
-    let holds = |test: &dyn Fn(&Group, &Deletion) -> bool| {
-        let holders = judged.iter().filter(|(group, deletion)| test(group, deletion));
-        match holders.map(|(group, _)| group.sentence_name()).collect::<Vec<_>>() {
+fn verdict(judged: &[(&ScenarioRuns, Deletion)]) -> String {
+    let holds = |test: &dyn Fn(&ScenarioRuns, &Deletion) -> bool| {
+        let holders = judged.iter().filter(|(scenario, deletion)| test(scenario, deletion));
+        match holders.map(|(scenario, _)| scenario.sentence_name()).collect::<Vec<_>>() {
             names if names.is_empty() => "No.".to_owned(),
             names if names.len() == judged.len() => "Yes.".to_owned(),
             names => format!("Only in {}.", list(&names)),
         }
     };
     let memory = holds(&|_, deletion| deletion.outcome == Outcome::Freed);
-    let processes = holds(&|group, deletion| {
-        deletion.processes.returned > MANY_PROCESSES_PER_QUEUE * group.typical().shape.queues as f64
+    let processes = holds(&|scenario, deletion| {
+        deletion.processes.returned > MANY_PROCESSES_PER_QUEUE * scenario.typical().shape.queues as f64
     });
     format!(
         "Does deleting a full queue give back much memory? {memory} Many processes? {processes} A waiting message is \

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::format;
 use super::table::{Kind, Table, Tone};
 use crate::analysis::answer::{backlog_only, change};
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::stats;
 use crate::results::metric::Unit;
 use crate::results::{Accounts, Gauge, Phase, Run};
@@ -26,26 +26,26 @@ pub fn capitalised(text: &str) -> String {
 }
 
 /// A table with a column for each of these scenarios.
-fn by_scenario<'a>(title: impl Into<String>, groups: impl IntoIterator<Item = &'a Group<'a>>) -> Table {
-    let heading = |group: &Group| match group.complete().next() {
-        Some(_) => (group.label.clone(), Kind::Figure),
-        None => (format!("{}, {}", group.label, group.status()), Kind::Figure),
+fn by_scenario<'a>(title: impl Into<String>, scenarios: impl IntoIterator<Item = &'a ScenarioRuns<'a>>) -> Table {
+    let heading = |scenario: &ScenarioRuns| match scenario.complete().next() {
+        Some(_) => (scenario.label.clone(), Kind::Figure),
+        None => (format!("{}, {}", scenario.label, scenario.status()), Kind::Figure),
     };
-    Table::new(title, [(String::new(), Kind::Label)].into_iter().chain(groups.into_iter().map(heading)))
+    Table::new(title, [(String::new(), Kind::Label)].into_iter().chain(scenarios.into_iter().map(heading)))
 }
 
 /// One gauge at each checkpoint. A scenario with no complete run shows how far it got.
 pub fn checkpoints(comparison: &Comparison, gauge: Gauge) -> Option<Table> {
-    let mut table = by_scenario(format!("{} at each checkpoint", gauge_name(gauge)), &comparison.groups);
+    let mut table = by_scenario(format!("{} at each checkpoint", gauge_name(gauge)), &comparison.scenarios);
     let mut any_moving = false;
     for phase in Phase::CHECKPOINTS {
-        let reading = |group: &Group| {
-            let runs = || group.shown();
+        let reading = |scenario: &ScenarioRuns| {
+            let runs = || scenario.shown();
             let mean = stats::mean(&runs().filter_map(|run| run.gauge(phase, gauge)).collect::<Vec<_>>())?;
             let moving = runs().filter_map(|run| run.checkpoint(phase)).any(|checkpoint| checkpoint.moving);
             Some((mean, moving && gauge == Gauge::MemoryRssBytes))
         };
-        let readings: Vec<_> = comparison.groups.iter().map(reading).collect();
+        let readings: Vec<_> = comparison.scenarios.iter().map(reading).collect();
         if readings.iter().any(Option::is_some) {
             any_moving |= readings.iter().flatten().any(|(_, moving)| *moving);
             let cell = |reading: Option<(_, bool)>| match reading {
@@ -65,11 +65,12 @@ pub fn checkpoints(comparison: &Comparison, gauge: Gauge) -> Option<Table> {
 
 /// Before, filled and after deletion, for the scenarios that do nothing else.
 pub fn backlog(comparison: &Comparison) -> Option<Table> {
-    let groups: Vec<_> = comparison.groups.iter().filter(|group| group.complete().any(backlog_only)).collect();
-    let mut table = by_scenario("Filling and deleting", groups.iter().copied());
+    let scenarios: Vec<_> =
+        comparison.scenarios.iter().filter(|scenario| scenario.complete().any(backlog_only)).collect();
+    let mut table = by_scenario("Filling and deleting", scenarios.iter().copied());
     for gauge in [Gauge::MemoryRssBytes, Gauge::MemoryErlangBytes, Gauge::ErlangProcesses] {
         let mut push = |tone, label, write: fn(f64, Unit) -> String, read: &dyn Fn(&Run) -> Option<f64>| {
-            let means: Vec<_> = groups.iter().map(|group| group.mean(read)).collect();
+            let means: Vec<_> = scenarios.iter().map(|scenario| scenario.mean(read)).collect();
             if means.iter().any(Option::is_some) {
                 let cell = |mean: Option<f64>| mean.map_or(format::ABSENT.to_owned(), |mean| write(mean, gauge.unit()));
                 table.push(tone, format!("{}, {label}", gauge_name(gauge)), means.into_iter().map(cell));
@@ -102,11 +103,11 @@ pub fn nodes(comparison: &Comparison) -> Option<Table> {
     let labels = ["Scenario", "Node"].map(|heading| (heading.to_owned(), Kind::Label));
     let figures = gauges.iter().map(|gauge| (gauge_name(*gauge), Kind::Figure));
     let mut table = Table::new("Each node at its largest checkpoint", labels.into_iter().chain(figures));
-    for group in &comparison.groups {
-        let Some(run) = group.complete().find(|run| run.broker.nodes.len() > 1) else { continue };
+    for scenario in &comparison.scenarios {
+        let Some(run) = scenario.complete().find(|run| run.broker.nodes.len() > 1) else { continue };
         for (place, node) in run.broker.nodes.iter().enumerate() {
-            let cell = |gauge: &Gauge| format::optional(group.mean(|run| largest(run, place, *gauge)), gauge.unit());
-            table.push(Tone::Plain, &group.label, [node.name.clone()].into_iter().chain(gauges.iter().map(cell)));
+            let cell = |gauge: &Gauge| format::optional(scenario.mean(|run| largest(run, place, *gauge)), gauge.unit());
+            table.push(Tone::Plain, &scenario.label, [node.name.clone()].into_iter().chain(gauges.iter().map(cell)));
         }
     }
     table.filled()
@@ -114,9 +115,10 @@ pub fn nodes(comparison: &Comparison) -> Option<Table> {
 
 /// Where messages ended up. Summed over every run, complete or not, so that nothing hides a loss.
 pub fn accounts(comparison: &Comparison) -> Option<Table> {
-    let runs = || comparison.groups.iter().flat_map(|group| &group.runs);
-    let repeated = comparison.groups.iter().any(|group| group.runs.len() > 1);
-    let mut table = by_scenario(if repeated { "Messages, over all repeats" } else { "Messages" }, &comparison.groups);
+    let runs = || comparison.scenarios.iter().flat_map(|scenario| &scenario.runs);
+    let repeated = comparison.scenarios.iter().any(|scenario| scenario.runs.len() > 1);
+    let mut table =
+        by_scenario(if repeated { "Messages, over all repeats" } else { "Messages" }, &comparison.scenarios);
     let mut names = IndexSet::new();
     for accounts in runs().filter_map(|run| run.accounts).filter(|accounts| *accounts != Accounts::default()) {
         let telling = |&(name, count): &(&str, u64)| match name {
@@ -127,14 +129,14 @@ pub fn accounts(comparison: &Comparison) -> Option<Table> {
         names.extend(accounts.counts().into_iter().filter(telling).map(|(name, _)| name));
     }
     for (index, (name, _)) in Accounts::default().counts().into_iter().enumerate() {
-        let total = |group: &Group| {
-            let counts = group.runs.iter().filter_map(|run| Some(run.accounts?.counts()[index].1 as f64));
+        let total = |scenario: &ScenarioRuns| {
+            let counts = scenario.runs.iter().filter_map(|run| Some(run.accounts?.counts()[index].1 as f64));
             format::optional(counts.reduce(|a, b| a + b), Unit::Count)
         };
         if names.contains(name) {
             let broken = name == "lost" && runs().any(|run| run.broken_promises() > 0);
             let label = if name == "expected" { "copies expected".to_owned() } else { name.replace('_', "-") };
-            table.push(if broken { Tone::Bad } else { Tone::Plain }, label, comparison.groups.iter().map(total));
+            table.push(if broken { Tone::Bad } else { Tone::Plain }, label, comparison.scenarios.iter().map(total));
         }
     }
     table.filled()
@@ -143,11 +145,11 @@ pub fn accounts(comparison: &Comparison) -> Option<Table> {
 /// The course of each search.
 pub fn trials(comparison: &Comparison) -> Vec<Table> {
     let mut tables = Vec::new();
-    for group in &comparison.groups {
-        for (run, search) in group.runs.iter().filter_map(|run| Some((run, run.search.as_ref()?))) {
+    for scenario in &comparison.scenarios {
+        for (run, search) in scenario.runs.iter().filter_map(|run| Some((run, run.search.as_ref()?))) {
             let figures = ["Rate", "For", "Acked", "p50", "p99"].map(|heading| (heading, Kind::Figure));
-            let repeat = if group.runs.len() > 1 { format!(", repeat {}", run.repeat) } else { String::new() };
-            let title = format!("Trials of {}{repeat}", group.label);
+            let repeat = if scenario.runs.len() > 1 { format!(", repeat {}", run.repeat) } else { String::new() };
+            let title = format!("Trials of {}{repeat}", scenario.label);
             let mut table = Table::new(title, figures.into_iter().chain([("Result", Kind::Text)]));
             for trial in &search.trials {
                 let cells = [

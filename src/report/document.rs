@@ -100,7 +100,7 @@ fn environment(analysis: &Analysis) -> Vec<String> {
             host.os,
         ),
     ];
-    let earlier = brokers(analysis.earlier_baselines().flat_map(|group| group.runs.iter().copied()));
+    let earlier = brokers(analysis.earlier_baselines().flat_map(|scenario| scenario.runs.iter().copied()));
     if !earlier.is_empty() {
         lines.push(format!("The baseline ran with {earlier}."));
     }

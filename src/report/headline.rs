@@ -2,7 +2,7 @@
 
 use super::format;
 use super::table::{Kind, Table, Tone};
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::stats::{self, CONFIDENCE, RUNS_FOR_INTERVAL};
 use crate::results::metric::{self, Metric, Scope, Unit};
 use crate::results::steady::Steady;
@@ -125,7 +125,7 @@ fn uneven(run: &Run) -> bool {
 /// The label and metric of each row that these scenarios call for. The first is the headline.
 pub fn rows(comparison: &Comparison) -> Vec<(&'static str, &'static Metric)> {
     let wanted = |name: &str, when: When| {
-        comparison.groups.iter().flat_map(Group::shown).any(|run| match (read(run, name), when) {
+        comparison.scenarios.iter().flat_map(ScenarioRuns::shown).any(|run| match (read(run, name), when) {
             (None, _) => false,
             (Some(_), When::Measured) => true,
             (Some(value), When::Above(least)) => value > least,
@@ -145,17 +145,17 @@ pub fn rows(comparison: &Comparison) -> Vec<(&'static str, &'static Metric)> {
 }
 
 pub fn table(comparison: &Comparison) -> Option<Table> {
-    let groups = &comparison.groups;
+    let scenarios = &comparison.scenarios;
     // With no complete run of the first scenario there is nothing to take a ratio to.
-    let ratios = groups.len() > 1 && groups[0].complete().next().is_some();
+    let ratios = scenarios.len() > 1 && scenarios[0].complete().next().is_some();
     let mut columns = vec![("", Kind::Label)];
-    for (index, group) in groups.iter().enumerate() {
-        columns.push((&group.label, Kind::Figure));
+    for (index, scenario) in scenarios.iter().enumerate() {
+        columns.push((&scenario.label, Kind::Figure));
         columns.extend((ratios && index > 0).then_some(("ratio", Kind::Ratio)));
     }
-    let mut table = Table::new(if groups.len() > 1 { "Comparison" } else { "Figures" }, columns);
-    let mut push = |tone, label: &str, cells: &dyn Fn(&Group) -> (String, String)| {
-        let both = groups.iter().map(cells).enumerate();
+    let mut table = Table::new(if scenarios.len() > 1 { "Comparison" } else { "Figures" }, columns);
+    let mut push = |tone, label: &str, cells: &dyn Fn(&ScenarioRuns) -> (String, String)| {
+        let both = scenarios.iter().map(cells).enumerate();
         table.push(
             tone,
             label,
@@ -165,55 +165,55 @@ pub fn table(comparison: &Comparison) -> Option<Table> {
         );
     };
 
-    if groups.iter().any(|group| group.status() != Status::Complete) {
-        push(Tone::Bad, "Status", &|group| (status(group), String::new()));
+    if scenarios.iter().any(|scenario| scenario.status() != Status::Complete) {
+        push(Tone::Bad, "Status", &|scenario| (status(scenario), String::new()));
     }
-    let broker = |group: &Group| group.typical().broker.rabbitmq_version.clone();
-    if groups.iter().any(|group| broker(group) != broker(&groups[0])) {
-        push(Tone::Plain, "RabbitMQ", &|group| (broker(group), String::new()));
+    let broker = |scenario: &ScenarioRuns| scenario.typical().broker.rabbitmq_version.clone();
+    if scenarios.iter().any(|scenario| broker(scenario) != broker(&scenarios[0])) {
+        push(Tone::Plain, "RabbitMQ", &|scenario| (broker(scenario), String::new()));
     }
-    push(Tone::Plain, "Queues", &|group| (format::count(group.typical().shape.queues), String::new()));
-    push(Tone::Plain, "Connections", &|group| (format::count(group.typical().shape.connections), String::new()));
+    push(Tone::Plain, "Queues", &|scenario| (format::count(scenario.typical().shape.queues), String::new()));
+    push(Tone::Plain, "Connections", &|scenario| (format::count(scenario.typical().shape.connections), String::new()));
     let rows = rows(comparison);
     for (index, (label, metric)) in rows.iter().enumerate() {
         let steady = matches!(metric.gauge, Some((Scope::Steady, _)));
-        let estimated = steady && groups.iter().any(estimated);
+        let estimated = steady && scenarios.iter().any(estimated);
         let label = if estimated { format!("{label} (estimate)") } else { (*label).to_owned() };
         let tone = if index == 0 || (steady && comparison.private()) { Tone::Headline } else { Tone::Plain };
-        push(tone, &label, &|group| {
-            let figure = stats::mean(&group.shown().filter_map(|run| metric.read(run)).collect::<Vec<_>>());
+        push(tone, &label, &|scenario| {
+            let figure = stats::mean(&scenario.shown().filter_map(|run| metric.read(run)).collect::<Vec<_>>());
             let figure =
                 figure.map_or_else(|| format::ABSENT.to_owned(), |figure| format::estimate(figure, metric.unit));
-            (figure, comparison.ratio(group, metric).map(format::ratio).unwrap_or_default())
+            (figure, comparison.ratio(scenario, metric).map(format::ratio).unwrap_or_default())
         });
         if estimated {
-            push(Tone::Plain, "Steady, interval", &|group| (steady_interval(group), String::new()));
+            push(Tone::Plain, "Steady, interval", &|scenario| (steady_interval(scenario), String::new()));
         }
     }
     table.notes = notes(comparison, ratios);
     (!rows.is_empty()).then_some(table)
 }
 
-fn estimated(group: &Group) -> bool {
-    group.shown().any(|run| run.steady().is_ok_and(|steady| !steady.measured()))
+fn estimated(scenario: &ScenarioRuns) -> bool {
+    scenario.shown().any(|run| run.steady().is_ok_and(|steady| !steady.measured()))
 }
 
-fn steady_interval(group: &Group) -> String {
+fn steady_interval(scenario: &ScenarioRuns) -> String {
     let end = |end: fn(Steady) -> f64| {
-        let ends: Vec<_> = group.shown().filter_map(|run| run.steady().ok()).map(end).collect();
+        let ends: Vec<_> = scenario.shown().filter_map(|run| run.steady().ok()).map(end).collect();
         Some(format::value(stats::average(&ends)?, Unit::Bytes))
     };
     match end(|steady| steady.low).zip(end(|steady| steady.high)) {
-        Some((low, high)) if estimated(group) => format::range(&low, &high),
+        Some((low, high)) if estimated(scenario) => format::range(&low, &high),
         Some(_) => "measured".to_owned(),
         None => format::ABSENT.to_owned(),
     }
 }
 
-fn status(group: &Group) -> String {
-    match group.complete().count() {
-        complete if complete == 0 || complete == group.runs.len() => group.status().to_string(),
-        complete => format!("{complete} of {} complete", group.runs.len()),
+fn status(scenario: &ScenarioRuns) -> String {
+    match scenario.complete().count() {
+        complete if complete == 0 || complete == scenario.runs.len() => scenario.status().to_string(),
+        complete => format!("{complete} of {} complete", scenario.runs.len()),
     }
 }
 
@@ -223,11 +223,11 @@ fn notes(comparison: &Comparison, ratios: bool) -> Vec<String> {
          load goes on for hours. A total is the largest checkpoint."
             .to_owned(),
     ];
-    if comparison.groups.iter().any(|group| group.complete().next().is_none()) {
+    if comparison.scenarios.iter().any(|scenario| scenario.complete().next().is_none()) {
         notes.push("A scenario with no complete run shows what was measured until it ended, with no ratio.".to_owned());
     }
     if ratios {
-        notes.push(format!("Each ratio is of its own row, to {}.", comparison.groups[0].label));
+        notes.push(format!("Each ratio is of its own row, to {}.", comparison.scenarios[0].label));
     }
     if !comparison.private() {
         let memory = match comparison.memory_gauge() {
@@ -239,7 +239,7 @@ fn notes(comparison: &Comparison, ratios: bool) -> Vec<String> {
              node first fills the RSS that earlier work has freed, {memory}."
         ));
     }
-    notes.push(match comparison.groups.iter().map(|group| group.complete().count()).max().unwrap_or(0) {
+    notes.push(match comparison.scenarios.iter().map(|scenario| scenario.complete().count()).max().unwrap_or(0) {
         runs @ RUNS_FOR_INTERVAL.. => {
             format!("Means of {runs} runs; ± and brackets are {:.0}% confidence intervals.", CONFIDENCE * 100.0)
         }

@@ -7,36 +7,36 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
 use super::document::brokers;
 use super::format::one_line;
-use crate::analysis::comparison::Group;
+use crate::analysis::comparison::ScenarioRuns;
 use crate::error::{Context, Result};
 use crate::results::{Figure, Histogram, Status, Timing};
 
 const NAME_LENGTH: usize = 80;
 
 /// The scenario's place keeps apart names that differ only in what a file name cannot hold.
-pub fn file_name(place: usize, group: &Group) -> String {
-    let words: Vec<_> = group.name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+pub fn file_name(place: usize, scenario: &ScenarioRuns) -> String {
+    let words: Vec<_> = scenario.name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
     format!("latency-{}-{:.NAME_LENGTH$}.hlog", place + 1, words.join("-"))
 }
 
 /// The standard tools read untagged intervals by default, so those are the latency of complete runs.
-pub fn render(group: &Group) -> Result<Vec<u8>> {
+pub fn render(scenario: &ScenarioRuns) -> Result<Vec<u8>> {
     let (mut log, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
     let mut builder = IntervalLogWriterBuilder::new();
     builder.add_comment("[Histogram log format version 1.3]").with_max_value_divisor(1e6);
     builder.add_comment(&one_line(&format!(
         " {}, in nanoseconds; {}",
-        group.name,
-        brokers(group.runs.iter().copied())
+        scenario.name,
+        brokers(scenario.runs.iter().copied())
     )));
-    for run in &group.runs {
+    for run in &scenario.runs {
         builder.add_comment(
             one_line(&format!(" Repeat {} is {}. {}", run.repeat, run.status, run.reasons.join("; "))).trim_end(),
         );
     }
     let mut writer = builder.begin_log_with(&mut log, &mut serializer).cannot("start a histogram log")?;
     let mut start = Duration::ZERO;
-    for run in &group.runs {
+    for run in &scenario.runs {
         let length = run.figures.get(&Figure::LoadTime).and_then(|seconds| Duration::try_from_secs_f64(*seconds).ok());
         let length = length.unwrap_or(Duration::from_secs(1));
         for (timing, histogram) in run.histograms.iter().filter(|(_, histogram)| !histogram.0.is_empty()) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{answer, plan, verdicts};
 use crate::analysis::Analysis;
 use crate::analysis::capacity::Plan;
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::differences::Difference;
 use crate::analysis::gate::{self, Judgement, Verdict};
 use crate::analysis::stats::{Estimate, Interval};
@@ -107,7 +107,7 @@ pub fn render(analysis: &Analysis) -> String {
         findings: verdicts::findings(analysis).into_iter().map(|finding| finding.text).collect(),
         answer: analysis.planned().map_or_else(|| answer::paragraphs(comparison), plan::paragraphs),
         plan: analysis.planned(),
-        scenarios: comparison.groups.iter().map(|group| scenario(comparison, group)).collect(),
+        scenarios: comparison.scenarios.iter().map(|scenario| summarise(comparison, scenario)).collect(),
         thresholds: &analysis.thresholds,
         gate: analysis.gate.as_ref().map(|gate| Gate {
             verdict: gate.verdict(),
@@ -128,23 +128,24 @@ pub fn pretty(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).expect("every key is a string") + "\n"
 }
 
-fn scenario<'a>(comparison: &Comparison, group: &Group<'a>) -> Scenario<'a> {
+fn summarise<'a>(comparison: &Comparison, scenario: &ScenarioRuns<'a>) -> Scenario<'a> {
     let figure = |metric: &'static Metric| {
         let read = |run: &Run| metric.read(run);
-        let Estimate { value, interval } = group.estimate(read)?;
-        let (unit, values, ratio) = (metric.unit.to_string(), group.values(read), comparison.ratio(group, metric));
+        let Estimate { value, interval } = scenario.estimate(read)?;
+        let (unit, values, ratio) =
+            (metric.unit.to_string(), scenario.values(read), comparison.ratio(scenario, metric));
         Some((metric.name.as_str(), Figure { unit, value, interval, values, ratio }))
     };
     Scenario {
-        name: group.name,
-        status: group.status(),
-        shape: group.typical().shape,
-        runs: repeats(group),
+        name: scenario.name,
+        status: scenario.status(),
+        shape: scenario.typical().shape,
+        runs: repeats(scenario),
         metrics: metric::all().filter_map(figure).collect(),
     }
 }
 
-fn repeats<'a>(group: &Group<'a>) -> Vec<Repeat<'a>> {
+fn repeats<'a>(scenario: &ScenarioRuns<'a>) -> Vec<Repeat<'a>> {
     let repeat = |run: &&'a Run| Repeat {
         repeat: run.repeat,
         status: run.status,
@@ -154,7 +155,7 @@ fn repeats<'a>(group: &Group<'a>) -> Vec<Repeat<'a>> {
         messages: run.accounts,
         search: run.search.as_ref(),
     };
-    group.runs.iter().map(repeat).collect()
+    scenario.runs.iter().map(repeat).collect()
 }
 
 fn pair<'a>(pair: &'a gate::Pair) -> Pair<'a> {

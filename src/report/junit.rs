@@ -5,7 +5,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use super::document::brokers;
 use super::{format, verdicts};
 use crate::analysis::Analysis;
-use crate::analysis::comparison::Group;
+use crate::analysis::comparison::ScenarioRuns;
 use crate::analysis::gate::{Gate, Verdict};
 use crate::analysis::verdict::{self, Reason};
 use crate::error::{Context, Exit, Result};
@@ -14,36 +14,36 @@ pub fn render(analysis: &Analysis) -> Result<String> {
     let (mut report, mut whole) = (Report::new("queuecost"), TestSuite::new("queuecost"));
     add(&mut whole, "verdict", passed(analysis.exit() == Exit::Done), &verdicts::verdict(analysis).text);
     report.add_test_suite(whole);
-    for group in &analysis.comparison.groups {
-        let mut suite = runs(group.name, group);
-        for run in group.complete().filter(|run| run.accounts.is_some() && !run.expects_overload()) {
-            let mut failures = verdict::of_run(group, run).into_iter();
+    for scenario in &analysis.comparison.scenarios {
+        let mut suite = runs(scenario.name, scenario);
+        for run in scenario.complete().filter(|run| run.accounts.is_some() && !run.expects_overload()) {
+            let mut failures = verdict::of_run(scenario, run).into_iter();
             let failure = failures.find(|it| matches!(it.reason, Reason::NotCarried(_) | Reason::NoRateHeld { .. }));
             let message = failure.as_ref().map(verdicts::describe).unwrap_or_default();
             add(&mut suite, &format!("repeat {} carried its load", run.repeat), passed(failure.is_none()), &message);
         }
-        if group.runs.iter().any(|run| run.accounts.is_some() && !run.loss_expected) {
-            let lost: u64 = group.runs.iter().map(|run| run.broken_promises()).sum();
+        if scenario.runs.iter().any(|run| run.accounts.is_some() && !run.loss_expected) {
+            let lost: u64 = scenario.runs.iter().map(|run| run.broken_promises()).sum();
             add(&mut suite, "no message is lost", passed(lost == 0), &format!("{} lost", format::count(lost)));
         }
-        for check in analysis.thresholds.iter().filter(|check| check.scenario == group.name) {
+        for check in analysis.thresholds.iter().filter(|check| check.scenario == scenario.name) {
             let name = format!("threshold {}", check.metric);
             add(&mut suite, &name, passed(check.passed), &verdicts::describe_check(check));
         }
         report.add_test_suite(suite);
     }
-    for group in analysis.earlier_baselines() {
-        report.add_test_suite(runs(&format!("baseline: {}", group.name), group));
+    for scenario in analysis.earlier_baselines() {
+        report.add_test_suite(runs(&format!("baseline: {}", scenario.name), scenario));
     }
     report.add_test_suites(analysis.gate.iter().flat_map(gate));
     report.to_string().cannot("encode junit.xml")
 }
 
-fn runs(name: &str, group: &Group) -> TestSuite {
+fn runs(name: &str, scenario: &ScenarioRuns) -> TestSuite {
     let mut suite = TestSuite::new(name);
-    suite.add_property(("broker", brokers(group.runs.iter().copied()).as_str()));
-    for run in &group.runs {
-        let (status, message) = match verdict::incomplete(group, run) {
+    suite.add_property(("broker", brokers(scenario.runs.iter().copied()).as_str()));
+    for run in &scenario.runs {
+        let (status, message) = match verdict::incomplete(scenario, run) {
             Some(failure) => (TestCaseStatus::non_success(NonSuccessKind::Error), verdicts::describe(&failure)),
             None => (TestCaseStatus::success(), run.notes.join("\n")),
         };

@@ -3,7 +3,7 @@
 use super::format::{self, amount, list};
 use super::headline::COSTS;
 use crate::analysis::answer::{Cause, split};
-use crate::analysis::comparison::Group;
+use crate::analysis::comparison::ScenarioRuns;
 use crate::results::metric::{MEMORY_NOISE_BYTES, Unit};
 use crate::results::steady::Unsteady;
 use crate::results::{Gauge, Run};
@@ -52,9 +52,9 @@ pub fn unsteady(reason: Unsteady) -> String {
     }
 }
 
-pub fn no_steady_figure(group: &Group) -> Option<String> {
-    let reason = group.complete().find_map(|run| run.steady().err())?;
-    Some(format!("{} has no steady memory figure: {}.", group.sentence_name(), unsteady(reason)))
+pub fn no_steady_figure(scenario: &ScenarioRuns) -> Option<String> {
+    let reason = scenario.complete().find_map(|run| run.steady().err())?;
+    Some(format!("{} has no steady memory figure: {}.", scenario.sentence_name(), unsteady(reason)))
 }
 
 fn subject(cause: Cause, run: &Run) -> String {
@@ -73,8 +73,8 @@ fn subject(cause: Cause, run: &Run) -> String {
 }
 
 /// Where the memory went and will go, and what one queue and one connection cost.
-pub fn causes(group: &Group, gauge: Gauge) -> Option<String> {
-    let (run, parts) = (group.typical(), split(group, gauge));
+pub fn causes(scenario: &ScenarioRuns, gauge: Gauge) -> Option<String> {
+    let (run, parts) = (scenario.typical(), split(scenario, gauge));
     let [(Cause::Baseline, baseline), parts @ ..] = &parts[..] else { return None };
     let (measured, mut to_come): (Vec<_>, Vec<_>) =
         parts.iter().copied().partition(|(cause, _)| cause.phase().is_some());
@@ -95,7 +95,7 @@ pub fn causes(group: &Group, gauge: Gauge) -> Option<String> {
     let memory = if gauge == Gauge::MemoryRssBytes { "memory" } else { "the Erlang total" };
     let mut sentences = vec![format!(
         "In {}, {memory} started at {}; {}.",
-        group.sentence_name(),
+        scenario.sentence_name(),
         bytes(*baseline),
         Some(so_far.join("; ")).filter(|text| !text.is_empty())?
     )];
@@ -109,7 +109,7 @@ pub fn causes(group: &Group, gauge: Gauge) -> Option<String> {
     for (cause, one) in [(Cause::Queues, "queue"), (Cause::Connections, &connection)] {
         let each = |(cost, noun): (Gauge, &str)| {
             let cost = if cost.is_memory() { gauge } else { cost };
-            Some(amount(cause.each(group, cost)?, cost.unit(), noun))
+            Some(amount(cause.each(scenario, cost)?, cost.unit(), noun))
         };
         let costs: Vec<_> = COSTS.into_iter().filter_map(each).collect();
         sentences.extend((!costs.is_empty()).then(|| format!("Each {one} cost {}.", list(&costs))));

@@ -31,9 +31,9 @@ pub fn write_all(folder: &Folder, analysis: &Analysis) -> Result<()> {
     folder.write("summary.csv", csv::summary(results))?;
     folder.write("comparison.csv", csv::comparison(&analysis.comparison))?;
     folder.write("samples.csv", csv::samples(results))?;
-    for (place, group) in analysis.comparison.groups.iter().enumerate() {
-        if group.runs.iter().flat_map(|run| run.histograms.values()).any(|histogram| !histogram.0.is_empty()) {
-            folder.write(&hlog::file_name(place, group), hlog::render(group)?)?;
+    for (place, scenario) in analysis.comparison.scenarios.iter().enumerate() {
+        if scenario.runs.iter().flat_map(|run| run.histograms.values()).any(|histogram| !histogram.0.is_empty()) {
+            folder.write(&hlog::file_name(place, scenario), hlog::render(scenario)?)?;
         }
     }
     if let Some(plan) = analysis.planned() {

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::format;
 use super::table::{Kind, Table, Tone};
 use crate::analysis::Analysis;
-use crate::analysis::comparison::Group;
+use crate::analysis::comparison::ScenarioRuns;
 use crate::analysis::gate::{Gate, Judgement, LOSS, Pair, Verdict};
 use crate::analysis::stats::Interval;
 use crate::analysis::thresholds::Check;
@@ -122,18 +122,18 @@ fn describe_overload(overload: &Overload) -> String {
 
 /// The runs' notes. One that every scenario has stands once.
 pub fn notes(analysis: &Analysis) -> Vec<String> {
-    let groups = &analysis.comparison.groups;
+    let scenarios = &analysis.comparison.scenarios;
     let mut holders: IndexMap<&str, Vec<String>> = IndexMap::new();
-    for group in groups {
-        for note in group.runs.iter().flat_map(|run| &run.notes) {
+    for scenario in scenarios {
+        for note in scenario.runs.iter().flat_map(|run| &run.notes) {
             let labels = holders.entry(note).or_default();
-            if labels.last() != Some(&group.label) {
-                labels.push(group.label.clone());
+            if labels.last() != Some(&scenario.label) {
+                labels.push(scenario.label.clone());
             }
         }
     }
     let note = |(note, labels): (&str, Vec<String>)| {
-        if labels.len() == groups.len() { note.to_owned() } else { format!("{}: {note}", labels.join("; ")) }
+        if labels.len() == scenarios.len() { note.to_owned() } else { format!("{}: {note}", labels.join("; ")) }
     };
     holders.into_iter().map(note).collect()
 }
@@ -147,13 +147,13 @@ pub fn thresholds(analysis: &Analysis) -> Option<Table> {
         ("Result", Kind::Text),
     ];
     let mut table = Table::new("Thresholds", columns);
-    for group in &analysis.comparison.groups {
-        for check in analysis.thresholds.iter().filter(|check| check.scenario == group.name) {
+    for scenario in &analysis.comparison.scenarios {
+        for check in analysis.thresholds.iter().filter(|check| check.scenario == scenario.name) {
             let (tone, result) = if check.passed { (Tone::Good, "passed") } else { (Tone::Bad, "failed") };
-            table.push(tone, &group.label, [check.metric.clone(), limit(check), observed(check), result.to_owned()]);
+            table.push(tone, &scenario.label, [check.metric.clone(), limit(check), observed(check), result.to_owned()]);
         }
     }
-    if analysis.comparison.groups.iter().any(|group| group.runs.len() > 1) {
+    if analysis.comparison.scenarios.iter().any(|scenario| scenario.runs.len() > 1) {
         table.notes.push("Every repeat must keep the limit; the worst one is shown.".to_owned());
     }
     table.filled()
@@ -219,7 +219,7 @@ fn judgements(pair: &Pair) -> Option<Table> {
         ];
         table.push(tone(judged.verdict), &judged.metric, cells.map(|cell| cell.unwrap_or(format::ABSENT.to_owned())));
     }
-    let runs = |group: &Group| format::counted(group.complete().count() as u64, "run");
+    let runs = |scenario: &ScenarioRuns| format::counted(scenario.complete().count() as u64, "run");
     table.notes.push(format!(
         "{} of the baseline and {} of the candidate.",
         runs(&pair.baseline),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::Session;
-use super::crew::Step;
+use super::generators::Step;
 use crate::broker::admin::{Admin, Count};
 use crate::client::{Evidence, Report};
 use crate::error::{Error, Result};
@@ -51,14 +51,14 @@ impl Session<'_> {
     }
 
     async fn close_clients(&self) -> Result<Report> {
-        self.crew.perform(Step::Close).await?;
-        self.crew.results().map(|(report, _)| report).ok_or_else(|| Error::run("a share handed in no results"))
+        self.generators.perform(Step::Close).await?;
+        self.generators.results().map(|(report, _)| report).ok_or_else(|| Error::run("a share handed in no results"))
     }
 
     async fn gather_evidence(&self, most_so_far: u64) -> Result<Evidence> {
         let Count { messages, absent } = self.count_messages().await?;
         let discarded = match self.discarded_before.get().filter(|_| self.scenario.outage.is_none()) {
-            Some(before) => self.site.probe.discards().await.and_then(|now| now.since(before)),
+            Some(before) => self.broker.probe.discards().await.and_then(|now| now.since(before)),
             None => None,
         };
         let alone = self.run.borrow().gauge(Phase::Baseline, Gauge::Connections) == Some(0.0);
@@ -67,7 +67,7 @@ impl Session<'_> {
             absent_queues: absent,
             elapsed: self.epoch.elapsed(),
             discarded,
-            counters_alone: self.site.in_force.unread && alone,
+            counters_alone: self.broker.in_force.unread && alone,
         })
     }
 
@@ -76,7 +76,7 @@ impl Session<'_> {
         if !self.scenario.has_dead_letter_queue() {
             return Ok(false);
         }
-        self.crew.perform(Step::ReadDeadLetters).await?;
+        self.generators.perform(Step::ReadDeadLetters).await?;
         Ok(self.count(self.runner.shares(), |share| self.topology.dead_letter_queue(share)).await?.messages > 0)
     }
 
@@ -99,7 +99,7 @@ impl Session<'_> {
     }
 
     async fn count(&self, queues: u32, name: impl Fn(u32) -> String) -> Result<Count> {
-        let admin = Admin::open(&self.site.access.amqp).await?;
+        let admin = Admin::open(&self.broker.access.amqp).await?;
         let count = admin.count(queues, name).await;
         admin.close().await;
         count

@@ -12,7 +12,7 @@ const STEADY_SHARE: f64 = 0.03;
 
 impl Session<'_> {
     pub(super) fn conclude(self) -> Run {
-        let (report, others) = self.crew.results().unzip();
+        let (report, others) = self.generators.results().unzip();
         let peaks = others.iter().flatten().map(|traffic| traffic.peak_rss_bytes);
         self.record(Figure::GeneratorPeakRss, peaks.fold(self.timeline.borrow().peak_rss_bytes, u64::max) as f64);
         let series = self.series(others.as_deref());
@@ -27,11 +27,11 @@ impl Session<'_> {
         run.phases.last_mut().into_iter().for_each(|last| last.end_s = self.elapsed_s());
         // A limit that a node came to exceed is gone by now; a node that died has none to tell.
         if run.status == Status::Complete {
-            run.broker.nodes = self.site.probe.limits();
+            run.broker.nodes = self.broker.probe.limits();
         }
         let gaps_expected =
             self.scenario.outage.is_some() || self.scenario.operations.restart || run.status != Status::Complete;
-        run.notes.extend(self.site.probe.notes(gaps_expected));
+        run.notes.extend(self.broker.probe.notes(gaps_expected));
         if let Some(report) = report {
             let shortfall = run
                 .figures

@@ -124,7 +124,7 @@ impl Session<'_> {
     }
 
     async fn next_batch(&self, cost: Room, left: u64, stale: bool, progress: &str) -> Result<u64> {
-        let (probe, now) = (&self.site.probe, Instant::now());
+        let (probe, now) = (&self.broker.probe, Instant::now());
         let nodes = probe.read(None);
         let room = Room::of(&nodes);
         // Work that is small beside the room need not wait for the broker's next report.
@@ -141,7 +141,7 @@ impl Session<'_> {
 
     /// The run's messages that take room on the broker. A log keeps what has been consumed too.
     fn messages_held(&self) -> f64 {
-        let counters = self.crew.generator.counters();
+        let counters = self.generators.generator.counters();
         let consumed =
             if self.scenario.queues.kind == QueueType::Classic { counters.acked / self.scenario.copies() } else { 0 };
         counters.published.saturating_sub(counters.refused + consumed) as f64 * f64::from(self.runner.shares())
@@ -152,7 +152,7 @@ impl Session<'_> {
         if !self.guarded() {
             return std::future::pending().await;
         }
-        let (probe, started) = (&self.site.probe, Instant::now());
+        let (probe, started) = (&self.broker.probe, Instant::now());
         let (mut forecast, mut latest) = (RoomForecast::new(Room::message(self.scenario)), None);
         loop {
             let (nodes, at, held) = (probe.read(None), started.elapsed(), self.messages_held());

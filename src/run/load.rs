@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, sleep_until};
 
 use super::Session;
-use super::crew::Step;
+use super::generators::Step;
 use crate::client::Profile;
 use crate::error::Result;
 use crate::probe::Wait;
@@ -30,7 +30,7 @@ impl Session<'_> {
             format!("for {}", profile.duration)
         };
         self.enter(Phase::Loaded, &format!("{pace} {length}, after a warm-up of {}", profile.warmup));
-        let began = Instant::now() + self.crew.generator.lead();
+        let began = Instant::now() + self.generators.generator.lead();
         let from = began + profile.warmup.0;
         let outage = async {
             match &self.scenario.outage {
@@ -39,7 +39,7 @@ impl Session<'_> {
             }
         };
         tokio::try_join!(
-            self.crew.perform(Step::Load(profile.clone())),
+            self.generators.perform(Step::Load(profile.clone())),
             self.observe_load(profile, began, from),
             outage
         )?;
@@ -47,7 +47,7 @@ impl Session<'_> {
     }
 
     async fn observe_load(&self, profile: &Profile, began: Instant, from: Instant) -> Result<()> {
-        let probe = &self.site.probe;
+        let probe = &self.broker.probe;
         sleep_until(from.into()).await;
         let cpu_before = probe.cpu();
         let mut until = from + profile.duration.0;
@@ -58,10 +58,10 @@ impl Session<'_> {
             sleep_until(until.into()).await;
             // The generator's window opens a moment after ours, so cutting a whole load would drop its last messages.
             if until < from + profile.duration.0 {
-                self.crew.generator.cut_short();
+                self.generators.generator.cut_short();
             }
             self.timeline.borrow_mut().load_ended_s = Some(self.elapsed_s());
-            (probe.cpu(), self.crew.counters().and_then(|counters| self.own_depth(&counters)))
+            (probe.cpu(), self.generators.counters().and_then(|counters| self.own_depth(&counters)))
         };
         let ((cpu_after, depth), read) = tokio::join!(
             window_closes,
@@ -107,16 +107,16 @@ impl Session<'_> {
     }
 
     async fn take_node_away(&self, outage: &Outage, from: Instant) -> Result<()> {
-        let mut broker = self.site.private().expect("an outage is refused on an existing broker").lock().await;
+        let mut broker = self.broker.private().expect("an outage is refused on an existing broker").lock().await;
         let (node, observer) = (outage.node as usize - 1, self.runner.observer);
         sleep_until((from + outage.at.0).into()).await;
         observer.say(&format!("{} node {}", if outage.kill { "killing" } else { "stopping" }, outage.node));
         broker.stop(node, outage.kill).await?;
-        self.site.probe.adopt(&broker);
+        self.broker.probe.adopt(&broker);
         sleep(outage.duration.0).await;
         observer.say(&format!("starting node {} again", outage.node));
         broker.launch(node)?;
-        self.site.probe.adopt(&broker);
+        self.broker.probe.adopt(&broker);
         broker.await_listeners(node).await
     }
 }

@@ -1,9 +1,10 @@
 //! Runs one scenario on one broker, and turns what happened into a saved run.
 
 mod accounts;
+mod broker_under_test;
 mod conclude;
-mod crew;
 mod forecast;
+mod generators;
 mod guard;
 mod load;
 mod operations;
@@ -12,7 +13,6 @@ mod policies;
 mod preflight;
 mod search;
 pub mod shares;
-mod site;
 mod timeline;
 
 use std::cell::{Cell, RefCell};
@@ -29,9 +29,9 @@ use crate::error::{Error, Result};
 use crate::results::{Discards, Phase, Row, Run, Status};
 use crate::scenario::Scenario;
 use crate::topology::{Share, Topology};
-use crew::Crew;
+use broker_under_test::BrokerUnderTest;
+use generators::Generators;
 use shares::Leader;
-use site::Site;
 use timeline::Timeline;
 
 /// Follows a run as it goes.
@@ -68,8 +68,8 @@ struct Session<'a> {
     runner: &'a Runner<'a>,
     scenario: &'a Scenario,
     topology: Topology,
-    site: &'a Site,
-    crew: Crew<'a>,
+    site: &'a BrokerUnderTest,
+    generators: Generators<'a>,
     epoch: Instant,
     timeline: RefCell<Timeline>,
     /// How many of the topology's queues may exist.
@@ -83,7 +83,7 @@ struct Session<'a> {
 impl Runner<'_> {
     /// Fails if nothing could be measured. A run that broke later comes back partial or invalid.
     pub async fn measure(&self, scenario: &Scenario, repeat: u32) -> Result<Run> {
-        let site = Site::open(self, scenario).await?;
+        let site = BrokerUnderTest::open(self, scenario).await?;
         match Session::begin(self, scenario, &site, repeat) {
             Ok(session) => {
                 let (mut run, tidy) = session.carry_out().await;
@@ -135,7 +135,7 @@ pub fn never_started(scenario: &Scenario, repeat: u32, cause: &Error) -> Run {
 }
 
 impl<'a> Session<'a> {
-    fn begin(runner: &'a Runner, scenario: &'a Scenario, site: &'a Site, repeat: u32) -> Result<Self> {
+    fn begin(runner: &'a Runner, scenario: &'a Scenario, site: &'a BrokerUnderTest, repeat: u32) -> Result<Self> {
         let (epoch, mut topology) = (Instant::now(), Topology::new(scenario, site.namespace(), runner.shares()));
         topology.bounds = site.in_force.bounds;
         let rate = highest_rate(scenario).filter(|_| runner.search.is_none());
@@ -147,13 +147,13 @@ impl<'a> Session<'a> {
             rate,
         )?;
         let run = Run { broker: site.describe(), notes: site.in_force.notes.clone(), ..blank_run(&topology, repeat) };
-        let crew = Crew::new(generator, runner.leader);
+        let generators = Generators::new(generator, runner.leader);
         Ok(Self {
             runner,
             scenario,
             topology,
             site,
-            crew,
+            generators,
             epoch,
             timeline: RefCell::default(),
             declared: Cell::new(None),
@@ -168,8 +168,8 @@ impl<'a> Session<'a> {
         let watched = async {
             tokio::select! {
                 biased;
-                error = self.crew.generator.trouble() => Err(error),
-                never = self.site.probe.follow() => match never {},
+                error = self.generators.generator.trouble() => Err(error),
+                never = self.broker.probe.follow() => match never {},
                 never = self.keep_sampling() => match never {},
                 outcome = Box::pin(self.phases()) => outcome,
             }

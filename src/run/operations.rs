@@ -18,7 +18,7 @@ impl Session<'_> {
             return Ok(());
         }
         self.enter(Phase::Operations, "timing a per-object scrape and a listing of the queues");
-        let access = &self.site.access;
+        let access = &self.broker.access;
         if !access.prometheus.is_empty() {
             let (started, mut series) = (Instant::now(), 0);
             for node in &access.prometheus {
@@ -40,7 +40,7 @@ impl Session<'_> {
 
     /// Times the outage that a restart is: from asking for the shutdown until every queue answers.
     pub(super) async fn restart(&self) -> Result<()> {
-        let (true, Some(broker)) = (self.scenario.operations.restart, self.site.private()) else {
+        let (true, Some(broker)) = (self.scenario.operations.restart, self.broker.private()) else {
             return Ok(());
         };
         self.enter(Phase::Operations, "restarting the broker");
@@ -52,7 +52,7 @@ impl Session<'_> {
             broker.stop(node, false).await?;
         }
         nodes.clone().try_for_each(|node| broker.launch(node))?;
-        self.site.probe.adopt(&broker);
+        self.broker.probe.adopt(&broker);
         for node in nodes {
             broker.await_listeners(node).await?;
         }
@@ -73,7 +73,7 @@ impl Session<'_> {
         let deadline = Instant::now() + RECOVERY_DEADLINE;
         while Instant::now() < deadline {
             let asked_at = Instant::now();
-            if let Ok(admin) = Admin::open(&self.site.access.amqp).await {
+            if let Ok(admin) = Admin::open(&self.broker.access.amqp).await {
                 let counted = admin.count(queues, |queue| self.topology.queue_name(queue)).await;
                 admin.close().await;
                 if counted.is_ok_and(|count| count.absent == 0) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use super::Session;
-use super::crew::Step;
+use super::generators::Step;
 use super::guard::Room;
 use crate::broker::admin::Admin;
 use crate::client::Profile;
@@ -21,7 +21,7 @@ impl Session<'_> {
     pub(super) async fn phases(&self) -> Result<()> {
         let wanted = self.scenario.checkpoints();
         if let Some(leader) = self.runner.leader {
-            leader.begin(&self.topology, &self.site.access.amqp[0].uri.vhost, self.epoch).await?;
+            leader.begin(&self.topology, &self.broker.access.amqp[0].uri.vhost, self.epoch).await?;
         }
         self.baseline().await?;
         self.declare().await?;
@@ -52,8 +52,8 @@ impl Session<'_> {
 
     async fn baseline(&self) -> Result<()> {
         self.enter(Phase::Baseline, "reading the broker before anything is created");
-        if self.topology.may_discard() || self.site.in_force.unread {
-            self.discarded_before.set(self.site.probe.discards().await);
+        if self.topology.may_discard() || self.broker.in_force.unread {
+            self.discarded_before.set(self.broker.probe.discards().await);
         }
         self.settle(Phase::Baseline).await
     }
@@ -62,8 +62,8 @@ impl Session<'_> {
         let (topology, queues) = (&self.topology, self.scenario.queue_count());
         self.enter(Phase::Declared, &format!("declaring {}", counted(queues.into(), "queue")));
         self.declared.set(Some(0));
-        self.site.set_policy(topology, true).await?;
-        let admin = Admin::open(&self.site.access.amqp).await?;
+        self.broker.set_policy(topology, true).await?;
+        let admin = Admin::open(&self.broker.access.amqp).await?;
         admin.declare_frame(topology).await?;
         let narrow = |batch: std::ops::Range<u64>| batch.start as u32..batch.end as u32;
         let declaring = self
@@ -86,7 +86,7 @@ impl Session<'_> {
     /// Takes `total` things through a step that is told which part of them to reach.
     async fn ramp(&self, total: u64, things: &str, cost: Room, step: fn(f64) -> Step) -> Result<Duration> {
         self.in_batches(total, things, cost, async |batch| {
-            self.crew.perform(step(batch.end as f64 / total as f64)).await
+            self.generators.perform(step(batch.end as f64 / total as f64)).await
         })
         .await
     }
@@ -100,7 +100,7 @@ impl Session<'_> {
         self.enter(Phase::Backlog, &format!("publishing a backlog of {}", counted(messages, "message")));
         self.connect_publishers().await?;
         let filling = self.ramp(messages, "messages of the backlog", Room::message(self.scenario), Step::Fill).await?;
-        self.crew.perform(Step::ClosePublishers).await?;
+        self.generators.perform(Step::ClosePublishers).await?;
         self.record(Figure::FillTime, filling.as_secs_f64());
         self.settle(Phase::Backlog).await
     }
@@ -126,8 +126,8 @@ impl Session<'_> {
         self.enter(Phase::Drained, "waiting for the last messages");
         // Under load the wait began when the last message was due, some probes ago.
         let from_s = self.timeline.borrow().load_ended_s.unwrap_or(self.elapsed_s());
-        self.crew.perform(Step::Drain).await?;
-        if let Some(counters) = self.crew.counters().filter(|counters| counters.acked > 0) {
+        self.generators.perform(Step::Drain).await?;
+        if let Some(counters) = self.generators.counters().filter(|counters| counters.acked > 0) {
             self.record(Figure::DrainTime, (counters.last_processed_ns as f64 / 1e9 - from_s).max(0.0));
         }
         self.settle(Phase::Drained).await
@@ -145,10 +145,10 @@ impl Session<'_> {
         let Some(declared) = self.declared.get() else {
             return Ok(());
         };
-        let admin = Admin::open(&self.site.access.amqp).await?;
+        let admin = Admin::open(&self.broker.access.amqp).await?;
         admin.delete(&self.topology, declared).await?;
         admin.close().await;
-        self.site.set_policy(&self.topology, false).await?;
+        self.broker.set_policy(&self.topology, false).await?;
         self.declared.set(None);
         Ok(())
     }
@@ -158,14 +158,14 @@ impl Session<'_> {
         self.run.borrow_mut().degrade(Status::Partial, cause.to_string());
         self.runner.observer.say(&format!("{}; cleaning up", cause.message));
         if self.run.borrow().accounts.is_none() {
-            self.crew.generator.cut_short();
-            let _ = timeout(WIND_DOWN_DEADLINE, self.crew.perform(Step::Close)).await;
-            self.crew.generator.close().await;
-            if let Some((report, _)) = self.crew.results() {
+            self.generators.generator.cut_short();
+            let _ = timeout(WIND_DOWN_DEADLINE, self.generators.perform(Step::Close)).await;
+            self.generators.generator.close().await;
+            if let Some((report, _)) = self.generators.results() {
                 self.keep_accounts(&report, None);
             }
         }
-        if self.site.private().is_some() { Ok(()) } else { self.remove_topology().await }
+        if self.broker.private().is_some() { Ok(()) } else { self.remove_topology().await }
     }
 
     pub(super) fn elapsed_s(&self) -> f64 {
@@ -193,7 +193,7 @@ impl Session<'_> {
         let own_depth = if matches!(phase, Phase::Declared | Phase::Deleted) {
             Some(0.0)
         } else {
-            self.crew.counters().and_then(|counters| self.own_depth(&counters))
+            self.generators.counters().and_then(|counters| self.own_depth(&counters))
         };
         // Until the baseline is read, a broker is expected to be empty.
         let depth = own_depth.map(|own| own + self.baseline_depth().unwrap_or(0.0));
@@ -210,19 +210,19 @@ impl Session<'_> {
     }
 
     pub(super) async fn checkpoint(&self, wait: Wait) -> Result<Option<f64>> {
-        let (mut checkpoint, cpu_share) = self.site.probe.checkpoint(wait, self.epoch).await;
+        let (mut checkpoint, cpu_share) = self.broker.probe.checkpoint(wait, self.epoch).await;
         let away = wait.phase == Phase::Loaded && self.scenario.outage.is_some();
-        if self.site.private().is_some() && !away && self.site.probe.cpu().is_none() {
+        if self.broker.private().is_some() && !away && self.broker.probe.cpu().is_none() {
             return Err(Error::run("the broker has died"));
         }
-        // The sign of life and the shares' mailboxes are not the scenario's.
-        let (tenancy, mailboxes) =
-            (u32::from(self.site.private().is_none()), self.runner.leader.map_or(0, |leader| leader.count()));
+        // The sign of life and the shares' control queues are not the scenario's.
+        let (workspace, control_queues) =
+            (u32::from(self.broker.private().is_none()), self.runner.leader.map_or(0, |leader| leader.count()));
         for (gauge, own) in [
-            (Gauge::Connections, tenancy + mailboxes),
-            (Gauge::Queues, tenancy + mailboxes),
-            (Gauge::Channels, mailboxes),
-            (Gauge::Consumers, mailboxes),
+            (Gauge::Connections, workspace + control_queues),
+            (Gauge::Queues, workspace + control_queues),
+            (Gauge::Channels, control_queues),
+            (Gauge::Consumers, control_queues),
         ] {
             checkpoint.gauges.entry(gauge).and_modify(|count| *count = (*count - f64::from(own)).max(0.0));
         }

@@ -65,8 +65,9 @@ pub async fn check_before_starting(runner: &Runner<'_>, scenarios: &[Scenario], 
             )?;
         }
         let Some(existing) = runner.existing else {
-            let installation =
-                runner.unless_interrupted(site::installation(scenario, &|line| runner.observer.say(line))).await?;
+            let installation = runner
+                .unless_interrupted(broker_under_test::installation(scenario, &|line| runner.observer.say(line)))
+                .await?;
             if let Some(version) = installation.version() {
                 check_version(scenario, Version::parse(&version))?;
             }

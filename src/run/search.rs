@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Session;
-use super::crew::Step;
+use super::generators::Step;
 use crate::client::Profile;
 use crate::error::Result;
 use crate::results::{Bottleneck, Phase, Search, Timing, Trial};
@@ -53,7 +53,7 @@ impl Session<'_> {
         let search =
             Search { target_p99_ms: target.as_secs_f64() * 1e3, trials: Vec::new(), max_rate_per_s: None, limit: None };
         self.run.borrow_mut().search = Some(search);
-        self.crew.perform(Step::Drain).await?;
+        self.generators.perform(Step::Drain).await?;
         let trial = asked.duration.min(TRIAL);
         let profile = |rate, duration| Profile {
             warmup: asked.warmup.min(TRIAL_WARMUP).max(Span(2 * target)),
@@ -108,7 +108,7 @@ impl Session<'_> {
     }
 
     async fn try_rate(&self, profile: &Profile, target: Duration, measured: bool) -> Result<Trial> {
-        let (generator, rate) = (&self.crew.generator, profile.mean_rate().unwrap_or_default());
+        let (generator, rate) = (&self.generators.generator, profile.mean_rate().unwrap_or_default());
         let (copies, before) = (self.scenario.copies() as f64, generator.counters());
         let mut overloaded = false;
         if measured {
@@ -128,9 +128,9 @@ impl Session<'_> {
                 generator.cut_short();
                 std::future::pending().await
             };
-            tokio::select! { loaded = self.crew.perform(Step::Load(profile.clone())) => loaded?, () = cut_if_hopeless => {} }
+            tokio::select! { loaded = self.generators.perform(Step::Load(profile.clone())) => loaded?, () = cut_if_hopeless => {} }
         }
-        self.crew.perform(Step::Drain).await?;
+        self.generators.perform(Step::Drain).await?;
 
         let tally = generator.report().tally;
         let quantile_ms = |timing, quantile| tally.histograms.get(&timing)?.quantile_ms(quantile);

@@ -218,8 +218,9 @@ impl Session<'_> {
             let mut ticks = every(Duration::from_secs(1));
             loop {
                 ticks.tick().await;
-                if self.site.namespace().is_none() && self.own_depth(&self.crew.generator.counters()).is_none() {
-                    let depth = self.site.probe.vhost_depth().await;
+                if self.broker.namespace().is_none() && self.own_depth(&self.generators.generator.counters()).is_none()
+                {
+                    let depth = self.broker.probe.vhost_depth().await;
                     self.timeline.borrow_mut().vhost_depth = depth;
                 }
             }
@@ -228,7 +229,7 @@ impl Session<'_> {
     }
 
     pub(super) fn sample(&self, checkpoint: Option<&Checkpoint>) {
-        let (mut nodes, generator) = (self.site.probe.read(None), &self.crew.generator);
+        let (mut nodes, generator) = (self.broker.probe.read(None), &self.generators.generator);
         for (index, node) in nodes.iter_mut().enumerate() {
             match checkpoint {
                 Some(checkpoint) => node.gauges.clone_from(&checkpoint.nodes[index].gauges),

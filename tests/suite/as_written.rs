@@ -7,7 +7,7 @@ use queuecost::run::check_version;
 use queuecost::scenario::{self, Overrides, bundled};
 
 use crate::fixture::{Broker, queuecost, small};
-use crate::saved_runs::{Desk, assert_says, results, shards};
+use crate::saved_runs::{Workdir, assert_says, results, shards};
 
 #[test]
 fn work_that_outlasts_the_consumer_timeout_ends_the_run_and_is_named() {
@@ -78,7 +78,7 @@ fn a_key_that_would_be_cut_or_overridden_is_refused() {
 
 #[test]
 fn a_flag_that_would_have_no_effect_is_refused() {
-    let desk = Desk::with(&[("saved", &results([shards()]))]);
+    let workdir = Workdir::with(&[("saved", &results([shards()]))]);
     for (arguments, flag) in [
         ("plan saved --clients 9 --set load.rate=5", "--set has no effect on a saved run"),
         ("plan saved --clients 9 --repeat 3", "--repeat has no effect"),
@@ -91,7 +91,7 @@ fn a_flag_that_would_have_no_effect_is_refused() {
         ("search burst --p99 1s", "`load.steps` rules out"),
         ("inspect --definitions saved/run.json --sample 5", "--sample has no effect with --definitions"),
     ] {
-        let outcome = desk.queuecost(arguments);
+        let outcome = workdir.queuecost(arguments);
         assert_says(&outcome.stderr, flag);
         assert_eq!(outcome.code, 2, "{arguments}");
     }

@@ -7,7 +7,7 @@ use queuecost::results::{Figure, GateSettings, Gauge, Results, Run, Status, Thre
 use rand::{SeedableRng, rngs::StdRng};
 use rand_distr::{Distribution, LogNormal};
 
-use crate::saved_runs::{Desk, assert_says, design, per_client, repeats, results, scale, set_latency, shards};
+use crate::saved_runs::{Workdir, assert_says, design, per_client, repeats, results, scale, set_latency, shards};
 
 fn judged(baseline: Vec<Run>, candidate: Vec<Run>, metric: &str, tolerance: Option<f64>) -> Judgement {
     let tolerances = tolerance.map(|tolerance| (metric.to_owned(), tolerance)).into_iter().collect();
@@ -157,7 +157,7 @@ fn a_threshold_is_held_against_the_worst_repeat() {
 fn a_misspelt_or_unmeasured_threshold_fails() {
     for (metric, says) in [("latncy.p99_ms", "not a known metric"), ("loaded.sockets", "not measured")] {
         let saved = limited(vec![shards()], metric, Threshold { min: None, max: Some(1e9) });
-        let outcome = Desk::with(&[("a", &saved)]).queuecost("report a");
+        let outcome = Workdir::with(&[("a", &saved)]).queuecost("report a");
         assert_eq!(outcome.code, 1);
         assert_says(&outcome.stdout, &format!("{metric} is {says}"));
     }
@@ -167,7 +167,10 @@ fn a_misspelt_or_unmeasured_threshold_fails() {
 fn a_near_miss_is_not_rounded_onto_its_limit() {
     let limit = Threshold { min: Some(500.0), max: None };
     let saved = limited(with_figure(Figure::AckedRate, &[499.9]), "rate.acked_per_s", limit);
-    assert_says(&Desk::with(&[("a", &saved)]).queuecost("report a").stdout, "is 499.9 1/s, and must be at least 500");
+    assert_says(
+        &Workdir::with(&[("a", &saved)]).queuecost("report a").stdout,
+        "is 499.9 1/s, and must be at least 500",
+    );
 }
 
 #[test]
@@ -175,11 +178,11 @@ fn loss_fails_whatever_the_baseline_lost_unless_it_is_expected() {
     let mut lossy = shards();
     lossy.accounts.as_mut().unwrap().lost = 1;
     let expected = Run { loss_expected: true, ..lossy.clone() };
-    let desk = Desk::with(&[("lossy", &results([lossy])), ("expected", &results([expected]))]);
-    let outcome = desk.queuecost("compare lossy lossy");
+    let workdir = Workdir::with(&[("lossy", &results([lossy])), ("expected", &results([expected]))]);
+    let outcome = workdir.queuecost("compare lossy lossy");
     assert_eq!(outcome.code, 1);
     assert_says(&outcome.stdout, "shards lost 1 message that it promised to keep");
-    assert_eq!(desk.queuecost("compare lossy expected").code, 0);
+    assert_eq!(workdir.queuecost("compare lossy expected").code, 0);
 }
 
 #[test]
@@ -188,9 +191,9 @@ fn an_invalid_run_lends_no_figure_and_outranks_a_regression() {
     spoilt[2].degrade(Status::Invalid, "the generator fell behind");
     assert_eq!(judged(spoilt.clone(), with_latency(&[2.0]), "latency.p99_ms", None).baseline, Some(2.0));
 
-    let desk = Desk::with(&[("spoilt", &results(spoilt)), ("slow", &results(with_latency(&[20.0; 3])))]);
+    let workdir = Workdir::with(&[("spoilt", &results(spoilt)), ("slow", &results(with_latency(&[20.0; 3])))]);
     for sides in ["spoilt slow", "slow spoilt"] {
-        let outcome = desk.queuecost(&format!("compare {sides}"));
+        let outcome = workdir.queuecost(&format!("compare {sides}"));
         assert_eq!(outcome.code, 3);
         assert_says(&outcome.stdout, "repeat 3, is invalid and is left out of comparisons: the generator fell behind");
     }
@@ -202,8 +205,8 @@ fn compare_shows_what_differs_and_exports_its_verdict() {
     upgraded.broker.rabbitmq_version = "4.3.0".to_owned();
     let mut candidate = results([upgraded]);
     candidate.host.cores = 8;
-    let desk = Desk::with(&[("a", &results([shards()])), ("b", &candidate)]);
-    let outcome = desk.queuecost("compare a b --out gate");
+    let workdir = Workdir::with(&[("a", &results([shards()])), ("b", &candidate)]);
+    let outcome = workdir.queuecost("compare a b --out gate");
     assert_eq!(outcome.code, 1);
     for words in [
         "queues.count 32 64",
@@ -214,29 +217,30 @@ fn compare_shows_what_differs_and_exports_its_verdict() {
     ] {
         assert_says(&outcome.stdout, words);
     }
-    assert_says(&desk.read("gate/summary.md"), "**Gate: regressed.");
-    let junit = desk.read("gate/junit.xml");
+    assert_says(&workdir.read("gate/summary.md"), "**Gate: regressed.");
+    let junit = workdir.read("gate/junit.xml");
     assert_says(&junit, "<failure message=\"regressed: largest.erlang_processes went from 752 to 1,104");
 
     let lenient = "--tolerance largest.erlang_processes=50% --tolerance largest.file_descriptors=50%";
-    assert_eq!(desk.queuecost(&format!("compare a b {lenient}")).code, 0);
+    assert_eq!(workdir.queuecost(&format!("compare a b {lenient}")).code, 0);
 }
 
 #[test]
 fn inconclusive_fails_only_under_strict() {
     let (both, noisy) = (results([shards(), per_client()]), results(with_latency(&[1.0, 4.0, 16.0])));
-    let desk = Desk::with(&[("both", &both), ("one", &results([shards()])), ("noisy", &noisy)]);
+    let workdir = Workdir::with(&[("both", &both), ("one", &results([shards()])), ("noisy", &noisy)]);
     for sides in ["noisy noisy", "both one"] {
-        assert_eq!(desk.queuecost(&format!("compare {sides}")).code, 0);
-        assert_eq!(desk.queuecost(&format!("compare {sides} --strict")).code, 4);
+        assert_eq!(workdir.queuecost(&format!("compare {sides}")).code, 0);
+        assert_eq!(workdir.queuecost(&format!("compare {sides} --strict")).code, 4);
     }
-    assert_eq!(desk.queuecost("compare one both --strict").code, 0);
+    assert_eq!(workdir.queuecost("compare one both --strict").code, 0);
 }
 
 #[test]
 fn scenarios_are_paired_by_name_in_any_order() {
-    let desk = Desk::with(&[("a", &results([shards(), per_client()])), ("b", &results([per_client(), shards()]))]);
-    assert_eq!(desk.queuecost("compare a b --strict").code, 0);
+    let workdir =
+        Workdir::with(&[("a", &results([shards(), per_client()])), ("b", &results([per_client(), shards()]))]);
+    assert_eq!(workdir.queuecost("compare a b --strict").code, 0);
 }
 
 #[test]
@@ -244,7 +248,7 @@ fn a_gated_run_holds_later_scenarios_against_the_first() {
     let gated = |runs: [Run; 2]| Results { gate: Some(GateSettings::default()), ..results(runs) };
     assert_eq!(exit(&results([shards(), per_client()])), Exit::Done);
     assert_eq!(exit(&gated([per_client(), shards()])), Exit::Done);
-    let outcome = Desk::with(&[("a", &gated([shards(), per_client()]))]).queuecost("report a");
+    let outcome = Workdir::with(&[("a", &gated([shards(), per_client()]))]).queuecost("report a");
     assert_eq!(outcome.code, 1);
     assert_says(&outcome.stdout, "queues.layout sharded per-client");
 }
@@ -252,7 +256,7 @@ fn a_gated_run_holds_later_scenarios_against_the_first() {
 #[test]
 fn bad_arguments_to_compare_name_their_fix() {
     let other = results([design("other", "single", 1, 2)]);
-    let desk = Desk::with(&[("a", &results([shards(), per_client()])), ("other", &other)]);
+    let workdir = Workdir::with(&[("a", &results([shards(), per_client()])), ("other", &other)]);
     for (arguments, says) in [
         ("a missing", "give a folder that `queuecost run` wrote"),
         ("a other", "no scenario is on both sides"),
@@ -264,7 +268,7 @@ fn bad_arguments_to_compare_name_their_fix() {
         ("a a --tolerance messages.lost=5%", "any loss fails"),
         ("a a --tolerance rate.target_per_s=5%", "takes no tolerance"),
     ] {
-        let outcome = desk.queuecost(&format!("compare {arguments}"));
+        let outcome = workdir.queuecost(&format!("compare {arguments}"));
         assert_eq!(outcome.code, 2, "{arguments}");
         assert_says(&outcome.stderr, says);
     }

@@ -9,7 +9,7 @@ use queuecost::results::{
 use serde::Deserialize;
 
 use crate::plan_report::two_designs;
-use crate::saved_runs::{Desk, MIB, design, per_client, repeats, results, scale, shards};
+use crate::saved_runs::{MIB, Workdir, design, per_client, repeats, results, scale, shards};
 
 /// Gives a run phases of these lengths, samples that climb to each checkpoint, and a spread of latencies.
 fn sampled(mut run: Run, lengths_s: [u32; 5], interval_s: usize) -> Run {
@@ -88,10 +88,10 @@ fn everything() -> Results {
     Results { runs: sizes.chain(oddities()).chain(sweep().into_iter().take(21)).collect(), ..plan }
 }
 
-fn desk_with_page(results: &Results) -> Desk {
-    let desk = Desk::with(&[("run", results)]);
-    assert_eq!(desk.queuecost("report run").stderr, "");
-    desk
+fn desk_with_page(results: &Results) -> Workdir {
+    let workdir = Workdir::with(&[("run", results)]);
+    assert_eq!(workdir.queuecost("report run").stderr, "");
+    workdir
 }
 
 fn page(results: &Results) -> String {
@@ -127,16 +127,16 @@ const PROBE: &str = r#"<!DOCTYPE html><iframe src="run/report.html" width="380" 
   }))"></iframe>"#;
 
 fn in_chromium(results: &Results) -> Drawn {
-    let desk = desk_with_page(results);
-    std::fs::write(desk.path("probe.html"), PROBE).unwrap();
+    let workdir = desk_with_page(results);
+    std::fs::write(workdir.path("probe.html"), PROBE).unwrap();
     let mut chromium = Command::new("chromium");
     chromium
         .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"])
         .args(["--disable-background-networking", "--disable-component-update"])
         .args(["--allow-file-access-from-files", "--enable-logging=stderr", "--dump-dom"])
         .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", desk.path("profile").display()))
-        .arg(desk.path("probe.html"));
+        .arg(format!("--user-data-dir={}", workdir.path("profile").display()))
+        .arg(workdir.path("probe.html"));
     let output = chromium.output().expect("this test needs `chromium` on PATH, such as Debian's package of that name");
     let log = String::from_utf8_lossy(&output.stderr);
     // The page's security policy turns any attempt at a request into a console error.

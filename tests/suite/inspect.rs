@@ -11,7 +11,7 @@ use queuecost::scenario::{self, Layout, Overrides, QueueType, Scenario};
 use serde_json::{Value, json};
 
 use crate::fixture::{Broker, block_on, eventually};
-use crate::saved_runs::{Desk, assert_says};
+use crate::saved_runs::{Workdir, assert_says};
 
 const HASH: &str = "c2VjcmV0LWhhc2gtb2YtYS1wYXNzd29yZA";
 const PASSWORD: &str = "opensesame";
@@ -37,14 +37,14 @@ fn export(clients: u32) -> Value {
     })
 }
 
-fn desk_with(definitions: impl ToString) -> Desk {
-    let desk = Desk::with(&[]);
-    std::fs::write(desk.path("d.json"), definitions.to_string()).unwrap();
-    desk
+fn workdir_with(definitions: impl ToString) -> Workdir {
+    let workdir = Workdir::with(&[]);
+    std::fs::write(workdir.path("d.json"), definitions.to_string()).unwrap();
+    workdir
 }
 
-fn audit(desk: &Desk, arguments: &str) -> Value {
-    let outcome = desk.queuecost(&format!("inspect --json {arguments}"));
+fn audit(workdir: &Workdir, arguments: &str) -> Value {
+    let outcome = workdir.queuecost(&format!("inspect --json {arguments}"));
     serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{}", outcome.stderr))
 }
 
@@ -54,20 +54,20 @@ fn figures<'a>(audit: &'a Value, kind: &str) -> &'a Value {
     &finding.unwrap_or_else(|| panic!("no {kind} in {audit:#}"))["figures"]
 }
 
-fn written(desk: &Desk, name: &str) -> Scenario {
-    scenario::load(&[desk.path(name).display().to_string()], &Overrides::default()).unwrap().remove(0)
+fn written(workdir: &Workdir, name: &str) -> Scenario {
+    scenario::load(&[workdir.path(name).display().to_string()], &Overrides::default()).unwrap().remove(0)
 }
 
 #[test]
 fn definitions_show_the_growing_family_first_and_leave_shards_alone() {
-    let desk = desk_with(export(1500));
-    let outcome = desk.queuecost("inspect --definitions d.json");
+    let workdir = workdir_with(export(1500));
+    let outcome = workdir.queuecost("inspect --definitions d.json");
     assert_eq!(outcome.code, 0);
     assert_says(&outcome.stdout, "It has 1,509 queues and 1,509 bindings.");
     assert_says(&outcome.stdout, "cliente.{n}.comandos per-client 1,500 work.{n} shards 8 audit fixed 1");
     assert_says(&outcome.stdout, "1. high: queue-per-client `cliente.{n}.comandos` × 1,500");
     assert_says(&outcome.stdout, "Not seen: A definitions file holds no messages");
-    let audit = audit(&desk, "--definitions d.json");
+    let audit = audit(&workdir, "--definitions d.json");
     assert_eq!(figures(&audit, "unbounded-queues")["queues"], 1501);
     assert_eq!((&audit["totals"]["consumers"], &audit["totals"]["backlog"]), (&Value::Null, &Value::Null));
 }
@@ -78,27 +78,27 @@ fn operator_policies_and_a_vhosts_default_type_count() {
     let limit = json!({"pattern": "^cli", "apply-to": "quorum_queues", "definition": [["max-length", 10]]});
     definitions["parameters"] = json!([{"component": "operator_policy", "vhost": "/", "value": limit}]);
     definitions["vhosts"] = json!([{"name": "/", "metadata": {"default_queue_type": "quorum"}}]);
-    let desk = desk_with(definitions);
-    let audit = audit(&desk, "--definitions d.json --out o");
+    let workdir = workdir_with(definitions);
+    let audit = audit(&workdir, "--definitions d.json --out o");
     assert_eq!(figures(&audit, "unbounded-queues")["queues"], 1);
     assert_eq!(figures(&audit, "no-dead-lettering")["queues"], 30);
-    let current = written(&desk, "o/current.toml");
+    let current = written(&workdir, "o/current.toml");
     assert_eq!((current.queues.kind, current.queues.max_length), (QueueType::Quorum, Some(10)));
 }
 
 #[test]
 fn one_vhosts_export_and_a_file_saved_on_windows_read_the_same() {
     let clean = format!("{:#}", export(40));
-    let expected = audit(&desk_with(&clean), "--definitions d.json");
+    let expected = audit(&workdir_with(&clean), "--definitions d.json");
     let one_vhost = export(40).to_string().replace(r#""vhost":"/","#, "");
     for saved in [format!("\u{feff}{}", clean.replace('\n', "\r\n")), one_vhost] {
-        assert_eq!(audit(&desk_with(saved), "--definitions d.json"), expected);
+        assert_eq!(audit(&workdir_with(saved), "--definitions d.json"), expected);
     }
 }
 
 #[test]
 fn a_budget_fails_above_its_limit_and_never_passes_unchecked() {
-    let desk = desk_with(export(91));
+    let workdir = workdir_with(export(91));
     for (budgets, code, words) in [
         ("--max-queues 100 --max-bindings 100", 0, "queues 100 100 within"),
         ("--max-queues 99", 1, "queues 100 99 exceeded"),
@@ -107,7 +107,7 @@ fn a_budget_fails_above_its_limit_and_never_passes_unchecked() {
         ("--max-connections 5", 3, "connections – 5 could not be checked"),
         ("--max-backlog 5", 3, "backlog – 5 could not be checked"),
     ] {
-        let outcome = desk.queuecost(&format!("inspect --definitions d.json {budgets}"));
+        let outcome = workdir.queuecost(&format!("inspect --definitions d.json {budgets}"));
         assert_eq!(outcome.code, code, "{budgets}");
         assert_says(&outcome.stdout, words);
     }
@@ -115,24 +115,24 @@ fn a_budget_fails_above_its_limit_and_never_passes_unchecked() {
 
 #[test]
 fn written_scenarios_are_valid_name_nobody_and_overwrite_nothing() {
-    let desk = desk_with(export(200));
-    let text = desk.queuecost("inspect --definitions d.json --out o");
+    let workdir = workdir_with(export(200));
+    let text = workdir.queuecost("inspect --definitions d.json --out o");
     assert_says(&text.stderr, "queuecost run o/sharded.toml o/current.toml");
-    let (current, sharded) = (written(&desk, "o/current.toml"), written(&desk, "o/sharded.toml"));
+    let (current, sharded) = (written(&workdir, "o/current.toml"), written(&workdir, "o/sharded.toml"));
     assert_eq!((current.queues.layout, current.queue_count()), (Layout::PerClient, 200));
     assert_eq!((sharded.clients.count, sharded.queue_count()), (200, 32));
     assert_eq!((&current.load, current.broker.version.as_deref()), (&sharded.load, Some("3.13")));
-    let files = desk.read("o/current.toml") + &desk.read("o/sharded.toml");
+    let files = workdir.read("o/current.toml") + &workdir.read("o/sharded.toml");
     assert_says(&files, "per_queue = 1 # ASSUMED");
     assert!(!files.contains("cliente") && !files.contains("770"), "{files}");
-    let all = [files, text.stdout, text.stderr, audit(&desk, "--definitions d.json").to_string()].concat();
+    let all = [files, text.stdout, text.stderr, audit(&workdir, "--definitions d.json").to_string()].concat();
     assert!(!all.contains(HASH) && !all.contains(PASSWORD));
 
-    std::fs::remove_file(desk.path("o/current.toml")).unwrap();
-    std::fs::write(desk.path("o/sharded.toml"), "mine").unwrap();
-    let again = desk.queuecost("inspect --definitions d.json --out o");
-    assert_eq!((again.code, desk.read("o/sharded.toml").as_str()), (2, "mine"));
-    assert!(!desk.path("o/current.toml").exists());
+    std::fs::remove_file(workdir.path("o/current.toml")).unwrap();
+    std::fs::write(workdir.path("o/sharded.toml"), "mine").unwrap();
+    let again = workdir.queuecost("inspect --definitions d.json --out o");
+    assert_eq!((again.code, workdir.read("o/sharded.toml").as_str()), (2, "mine"));
+    assert!(!workdir.path("o/current.toml").exists());
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_bad_file_is_refused_without_being_quoted() {
         (format!("{{\n\"queues\": \"{HASH}\"}}"), "d.json:2:46: a value is of the wrong type"),
         ("{\"queues\": [{}]}".into(), "missing field `name`"),
     ] {
-        let outcome = desk_with(text).queuecost("inspect --definitions d.json --max-queues 5");
+        let outcome = workdir_with(text).queuecost("inspect --definitions d.json --max-queues 5");
         assert_eq!(outcome.code, 2);
         assert_says(&outcome.stderr, words);
         assert!(!outcome.stderr.contains(HASH));
@@ -153,8 +153,8 @@ fn a_bad_file_is_refused_without_being_quoted() {
 
 #[test]
 fn a_queues_name_cannot_drive_the_terminal() {
-    let desk = desk_with(json!({"queues": [{"name": "a\u{7}\nb"}]}));
-    let outcome = desk.queuecost("inspect --definitions d.json");
+    let workdir = workdir_with(json!({"queues": [{"name": "a\u{7}\nb"}]}));
+    let outcome = workdir.queuecost("inspect --definitions d.json");
     assert!(outcome.stdout.contains("`a  b`") && !outcome.stdout.contains('\u{7}'), "{}", outcome.stdout);
 }
 
@@ -236,8 +236,8 @@ fn a_live_broker_is_audited_by_get_alone_and_what_a_user_cannot_see_is_said() {
 
     let (proxy, record) = recording_proxy(broker.management().to_string().replace("http://", ""));
     let as_user = |user: &str| format!("--management-url http://{user}:{PASSWORD}@{proxy}");
-    let desk = Desk::with(&[]);
-    let whole = audit(&desk, &format!("{} --out o", as_user("watcher")));
+    let workdir = Workdir::with(&[]);
+    let whole = audit(&workdir, &format!("{} --out o", as_user("watcher")));
     let totals = json!({"queues": 529, "bindings": 529, "consumers": 25, "connections": 25, "channels": 25, "backlog": 157, "lower_bounds": []});
     assert_eq!((&whole["totals"], &whole["not_seen"]), (&totals, &json!([])));
     assert_eq!(figures(&whole, "queue-per-client")["queues"], 520);
@@ -248,13 +248,13 @@ fn a_live_broker_is_audited_by_get_alone_and_what_a_user_cannot_see_is_said() {
     assert_eq!(figures(&whole, "connection-per-consumer")["consumers_alone"], 25);
     let processes = whole["headroom"].as_array().unwrap().iter().find(|room| room["resource"] == "erlang_processes");
     assert_eq!(processes.unwrap()["limit"], 1_048_576.0);
-    let current = written(&desk, "o/current.toml");
+    let current = written(&workdir, "o/current.toml");
     assert_eq!((current.clients.count, current.messages.size.0, current.consumers.prefetch), (520, 300, 0));
     assert_eq!(current.backlog.as_ref().unwrap().messages, 150);
     let scraped = block_on(broker.access.prometheus[0].count_data_lines(&["metrics", "per-object"])).unwrap() as f64;
     assert!((whole["estimated_metric_series"].as_f64().unwrap() / scraped - 1.0).abs() < 0.1, "{scraped}");
 
-    let sampled = audit(&desk, &format!("{} --sample 500", as_user("watcher")));
+    let sampled = audit(&workdir, &format!("{} --sample 500", as_user("watcher")));
     assert_eq!(sampled["totals"], totals);
     assert_eq!(figures(&sampled, "no-consumer")["queues"], 504);
     assert_eq!(figures(&sampled, "unbounded-backlog")["backlog"], 120);
@@ -270,7 +270,7 @@ fn a_live_broker_is_audited_by_get_alone_and_what_a_user_cannot_see_is_said() {
         (as_user("app") + " --max-connections 5", 3, "lacks the monitoring tag"),
         (as_user("nobody"), 3, "check the password"),
     ] {
-        let outcome = desk.queuecost(&format!("inspect {arguments}"));
+        let outcome = workdir.queuecost(&format!("inspect {arguments}"));
         let said = outcome.stdout + &outcome.stderr;
         assert_eq!(outcome.code, code, "{said}");
         assert_says(&said, words);
@@ -305,7 +305,7 @@ fn a_consumer_that_grants_credit_has_no_unlimited_prefetch() {
     );
     broker.control(&["eval", &attach]);
     eventually("the consumer", || (broker.get(&["consumers"])[0]["prefetch_count"] == 0).then_some(()));
-    let audit = audit(&Desk::with(&[]), &format!("--url {} --management-url {}", broker.url(), broker.management()));
+    let audit = audit(&Workdir::with(&[]), &format!("--url {} --management-url {}", broker.url(), broker.management()));
     assert_eq!(audit["totals"]["consumers"], 1);
     assert!(!audit["findings"].to_string().contains("unlimited-prefetch"), "{audit:#}");
 }

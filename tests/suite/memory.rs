@@ -4,7 +4,7 @@ use queuecost::results::steady::{Statistics, Steady, Unsteady};
 use queuecost::results::{Figure, Gauge, Phase, QueueShare, Row, Run, Series};
 use serde_json::{Value, json};
 
-use crate::saved_runs::{Desk, MIB, assert_says, checkpoint, design, results, young};
+use crate::saved_runs::{MIB, Workdir, assert_says, checkpoint, design, results, young};
 
 const KIB: f64 = 1024.0;
 
@@ -20,7 +20,7 @@ fn steady(run: &Run) -> Steady {
 }
 
 fn printed(run: Run) -> String {
-    Desk::with(&[("a", &results([run]))]).queuecost("report a").stdout
+    Workdir::with(&[("a", &results([run]))]).queuecost("report a").stdout
 }
 
 fn row(elapsed_s: f64, phase: Phase, gauge: Gauge, value: f64) -> Row {

@@ -6,7 +6,7 @@ use queuecost::results::metric::Unit;
 use queuecost::results::{Figure, Gauge, NodeLimits, NodeReading, Phase, PlanRequest, Results, Run, Status};
 use serde_json::json;
 
-use crate::saved_runs::{Desk, MIB, assert_says, design, results, scale, young};
+use crate::saved_runs::{MIB, Workdir, assert_says, design, results, scale, young};
 
 /// A queue and a connection for each client: at its peak, 144 MiB, 400 processes and 40 descriptors, and for each
 /// client 192 KiB, 11 processes and 1 descriptor. The node allows 2064 MiB and 20,040 descriptors.
@@ -60,7 +60,7 @@ fn sizing(results: &Results) -> Sizing {
 }
 
 fn printed(results: &Results) -> String {
-    Desk::with(&[("run", results)]).queuecost("report run").stdout
+    Workdir::with(&[("run", results)]).queuecost("report run").stdout
 }
 
 #[track_caller]
@@ -73,9 +73,9 @@ fn assert_first_limit(results: &Results, resource: Resource, clients: u64) {
 
 #[test]
 fn plan_csv_predicts_each_checkpoint_peak_and_growth() {
-    let desk = Desk::with(&[("run", &planned(6000, |run| run.origin.name = "=1+1".to_owned()))]);
-    assert_eq!(desk.queuecost("report run").code, 0);
-    let csv = desk.read("run/plan.csv");
+    let workdir = Workdir::with(&[("run", &planned(6000, |run| run.origin.name = "=1+1".to_owned()))]);
+    assert_eq!(workdir.queuecost("report run").code, 0);
+    let csv = workdir.read("run/plan.csv");
     assert!(csv.starts_with("scenario,clients,metric,predicted,low,high\n"));
     for (metric, expected, widest) in [
         ("baseline.erlang_processes", 400.0, 0.05),
@@ -171,7 +171,7 @@ fn a_cluster_is_limited_by_its_busiest_node() {
 #[test]
 fn one_figure_is_the_answer_in_the_table_the_sentence_the_chart_and_the_csv_and_its_parts_add_up() {
     let results = planned(6000, |run| *run = young(run.clone(), run.shape.clients as f64 / 12.0));
-    let (sizing, desk) = (sizing(&results), Desk::with(&[("run", &results)]));
+    let (sizing, workdir) = (sizing(&results), Workdir::with(&[("run", &results)]));
     let steady = sizing.steady().unwrap().prediction;
     let at_full_size = young(per_client(6000), 500.0).steady().unwrap();
     assert!((steady.predicted / at_full_size.bytes - 1.0).abs() < 1e-6, "a plan and a run share one estimator");
@@ -179,13 +179,13 @@ fn one_figure_is_the_answer_in_the_table_the_sentence_the_chart_and_the_csv_and_
     assert_eq!(sizing.memory_by_cause.values().sum::<f64>(), steady.predicted);
     assert_eq!(sizing.limit(Resource::MemoryWatermark).unwrap().peak.prediction, steady);
 
-    let (text, figure) = (desk.queuecost("report run").stdout, format::value(steady.predicted, Unit::Bytes));
+    let (text, figure) = (workdir.queuecost("report run").stdout, format::value(steady.predicted, Unit::Bytes));
     for place in ["Memory (RSS), steady", "In all", "Memory watermark 2,064 MiB", "Its memory reaches about"] {
         assert_says(&text, &format!("{place} {figure}"));
     }
-    assert_says(&desk.read("run/report.html"), &format!("6,000 clients: {figure} predicted"));
+    assert_says(&workdir.read("run/report.html"), &format!("6,000 clients: {figure} predicted"));
     assert_says(
-        &desk.read("run/plan.csv"),
+        &workdir.read("run/plan.csv"),
         &format!("steady.memory_rss_bytes,{},{},{}", steady.predicted, steady.low, steady.high),
     );
     assert_says(
@@ -262,7 +262,7 @@ fn one_size_is_bad_input_and_does_not_cost_another_scenario_its_plan() {
 
 #[test]
 fn json_holds_the_plan_and_follows_the_schema() {
-    let stdout = Desk::with(&[("run", &two_designs())]).queuecost("report run --json").stdout;
+    let stdout = Workdir::with(&[("run", &two_designs())]).queuecost("report run --json").stdout;
     let summary: serde_json::Value = serde_json::from_str(&stdout).unwrap();
     let schema = serde_json::from_str(&queuecost::report::json::schema()).unwrap();
     jsonschema::validate(&schema, &summary).unwrap();

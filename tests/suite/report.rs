@@ -12,25 +12,25 @@ use queuecost::results::{
 use serde_json::Value;
 
 use crate::saved_runs::{
-    Desk, MIB, assert_says, design, per_client, repeats, results, scale, set_latency, shards, steady,
+    MIB, Workdir, assert_says, design, per_client, repeats, results, scale, set_latency, shards, steady,
 };
 
-/// The desk after `report a`, and what that printed.
-fn report(runs: impl IntoIterator<Item = Run>) -> (Desk, String) {
-    let desk = Desk::with(&[("a", &results(runs))]);
-    let outcome = desk.queuecost("report a");
+/// The workdir after `report a`, and what that printed.
+fn report(runs: impl IntoIterator<Item = Run>) -> (Workdir, String) {
+    let workdir = Workdir::with(&[("a", &results(runs))]);
+    let outcome = workdir.queuecost("report a");
     assert_eq!(outcome.stderr, "");
-    (desk, outcome.stdout)
+    (workdir, outcome.stdout)
 }
 
-fn records(desk: &Desk, file: &str) -> Vec<Vec<String>> {
-    let reader = csv::ReaderBuilder::new().has_headers(false).from_path(desk.path(file)).unwrap();
+fn records(workdir: &Workdir, file: &str) -> Vec<Vec<String>> {
+    let reader = csv::ReaderBuilder::new().has_headers(false).from_path(workdir.path(file)).unwrap();
     reader.into_deserialize().map(Result::unwrap).collect()
 }
 
 #[track_caller]
-fn assert_line(desk: &Desk, file: &str, line: &str) {
-    let text = desk.read(file);
+fn assert_line(workdir: &Workdir, file: &str, line: &str) {
+    let text = workdir.read(file);
     assert!(text.lines().any(|each| each == line), "`{line}` is not in:\n{text}");
 }
 
@@ -78,11 +78,11 @@ fn a_used_broker_is_compared_on_erlangs_growth_or_not_on_memory_at_all() {
         }
         report([first, second])
     };
-    let (desk, text) = on("4.2.5");
+    let (workdir, text) = on("4.2.5");
     assert_says(&text, "Connections 6,400 6,400 Memory (Erlang), growth 608 MiB 608 MiB 1×");
     assert_says(&text, "Memory (RSS), growth 1,216 MiB 608 MiB Erlang processes");
     assert_says(&text, "again added 1 times the Erlang memory");
-    assert_line(&desk, "a/comparison.csv", "growth.memory_rss_bytes,bytes,1275068416,637534208,,");
+    assert_line(&workdir, "a/comparison.csv", "growth.memory_rss_bytes,bytes,1275068416,637534208,,");
     let (_, text) = on("3.13.7");
     assert_says(&text, "so memory has no ratio");
     assert!(text.lines().filter(|line| line.starts_with("Memory")).all(|line| !line.contains('×')), "{text}");
@@ -158,7 +158,7 @@ fn a_cluster_shows_each_node() {
 
 #[test]
 fn csv_files_have_the_fixed_columns_and_leave_gaps_empty() {
-    let (desk, _) = report([shards(), per_client()]);
+    let (workdir, _) = report([shards(), per_client()]);
     for line in [
         "scenario,repeat,metric,unit,value",
         "shards,1,broker.rabbitmq_version,4.2.5,1",
@@ -166,18 +166,18 @@ fn csv_files_have_the_fixed_columns_and_leave_gaps_empty() {
         "shards,1,loaded.sockets,count,",
         "shards,1,messages.lost,count,0",
     ] {
-        assert_line(&desk, "a/summary.csv", line);
+        assert_line(&workdir, "a/summary.csv", line);
     }
-    assert!(!desk.read("a/summary.csv").contains("backlog."), "that phase did not run");
+    assert!(!workdir.read("a/summary.csv").contains("backlog."), "that phase did not run");
     for line in [
         "metric,unit,shards,per-client,shards ratio,per-client ratio",
         "broker.erlang_version,27.3.4.2,1,1,,",
         "growth.file_descriptors,count,32,6400,1,200",
         "messages.lost,count,0,0,,",
     ] {
-        assert_line(&desk, "a/comparison.csv", line);
+        assert_line(&workdir, "a/comparison.csv", line);
     }
-    let samples = records(&desk, "a/samples.csv");
+    let samples = records(&workdir, "a/samples.csv");
     assert_eq!(samples[0][..5], ["scenario", "repeat", "elapsed_s", "phase", "node"]);
     let cell = |column| &samples[1][samples[0].iter().position(|name| name == column).unwrap()];
     let columns = ["elapsed_s", "erlang_processes", "acked_per_s", "sockets", "status", "rabbitmq_version"];
@@ -187,10 +187,10 @@ fn csv_files_have_the_fixed_columns_and_leave_gaps_empty() {
 #[test]
 fn three_repeats_add_intervals_after_the_fixed_columns() {
     let side = |run| repeats(&run, &[1.0, 1.1, 1.2], set_latency);
-    let (desk, text) = report([side(shards()), side(per_client())].concat());
+    let (workdir, text) = report([side(shards()), side(per_client())].concat());
     // 4.303 × 0.1 / √3 = 0.248 for a mean, and exp(2.776 × 0.1 / 1.1 × √(2/3)) = 1.229 for the ratio.
     assert_says(&text, "Latency p99 1.1 ±0.25 ms 1.1 ±0.25 ms 1× (0.81–1.23)");
-    let records = records(&desk, "a/comparison.csv");
+    let records = records(&workdir, "a/comparison.csv");
     assert_eq!(
         records[0][10..],
         ["per-client low", "per-client high", "per-client ratio low", "per-client ratio high"]
@@ -205,21 +205,21 @@ fn three_repeats_add_intervals_after_the_fixed_columns() {
 fn an_incomplete_run_shows_in_every_output_and_in_no_comparison() {
     let mut broken = per_client();
     broken.degrade(Status::Invalid, "a binding went missing");
-    let (desk, text) = report([shards(), broken]);
-    assert_eq!(desk.queuecost("report a").code, 3);
+    let (workdir, text) = report([shards(), broken]);
+    assert_eq!(workdir.queuecost("report a").code, 3);
     assert_says(&text, "Status complete invalid");
     assert!(!text.contains('×') && !text.contains("times the"), "{text}");
     let files =
         ["summary.csv", "comparison.csv", "summary.md", "summary.json", "junit.xml", "latency-2-per-client.hlog"];
-    for output in files.map(|file| desk.read(&format!("a/{file}"))).into_iter().chain([text]) {
+    for output in files.map(|file| workdir.read(&format!("a/{file}"))).into_iter().chain([text]) {
         for words in ["invalid", "a binding went missing", "4.2.5", "27.3.4.2"] {
             assert_says(&output, words);
         }
     }
-    assert_line(&desk, "a/summary.csv", "per-client,1,loaded.erlang_processes,count,70800");
-    assert_line(&desk, "a/comparison.csv", "loaded.erlang_processes,count,752,,1,");
-    assert_says(&desk.read("a/samples.csv"), ",invalid,");
-    assert!(!desk.read("a/benchmark.json").contains("per-client"));
+    assert_line(&workdir, "a/summary.csv", "per-client,1,loaded.erlang_processes,count,70800");
+    assert_line(&workdir, "a/comparison.csv", "loaded.erlang_processes,count,752,,1,");
+    assert_says(&workdir.read("a/samples.csv"), ",invalid,");
+    assert!(!workdir.read("a/benchmark.json").contains("per-client"));
 }
 
 #[test]
@@ -227,32 +227,32 @@ fn a_run_that_measured_nothing_is_still_reported() {
     let mut empty = Run { scenario: "first".to_owned(), repeat: 1, ..Run::default() };
     empty.degrade(Status::Partial, "interrupted");
     assert_says(&report([empty.clone()]).1, "first is partial and is left out of comparisons: interrupted.");
-    let (desk, _) = report([empty, shards()]);
-    assert_line(&desk, "a/comparison.csv", "loaded.erlang_processes,count,,752,,");
+    let (workdir, _) = report([empty, shards()]);
+    assert_line(&workdir, "a/comparison.csv", "loaded.erlang_processes,count,,752,,");
     assert_says(&report([]).1, "No run was measured.");
 }
 
 #[test]
 fn names_stay_text_in_every_format() {
     let names = ["=1+1", "</script>", "a|b*c*[d](e)", "\u{1b}[2Jtwo\nlines,\"quoted\"", "../../up"];
-    let (desk, text) = report(names.map(|name| design(name, "single", 1, 2)));
+    let (workdir, text) = report(names.map(|name| design(name, "single", 1, 2)));
     for file in ["a/summary.csv", "a/comparison.csv", "a/samples.csv"] {
-        let cells = records(&desk, file).concat();
+        let cells = records(&workdir, file).concat();
         assert!(cells.iter().all(|cell| !cell.starts_with('=')));
         assert!(["'=1+1", names[3]].iter().all(|name| cells.iter().any(|cell| cell == name)));
     }
-    let (markdown, junit) = (desk.read("a/summary.md"), desk.read("a/junit.xml"));
+    let (markdown, junit) = (workdir.read("a/summary.md"), workdir.read("a/junit.xml"));
     assert_says(&markdown, r"| =1+1 | &lt;/script&gt; | ratio | a\|b\*c\*\[d\](e) |");
     assert_says(&junit, "name=\"&lt;/script&gt;\"");
     assert!([markdown, junit].iter().all(|file| !file.contains("</script>") && !file.contains('\u{1b}')));
     assert_says(&text, "[2Jtwo");
-    assert!(desk.path("a/latency-5-up.hlog").exists());
+    assert!(workdir.path("a/latency-5-up.hlog").exists());
 }
 
 #[test]
 fn the_histogram_log_holds_latency_untagged_in_nanoseconds() {
-    let (desk, _) = report(repeats(&shards(), &[2.0, 1500.0], set_latency));
-    let log = desk.read("a/latency-1-shards.hlog");
+    let (workdir, _) = report(repeats(&shards(), &[2.0, 1500.0], set_latency));
+    let log = workdir.read("a/latency-1-shards.hlog");
     let untagged = IntervalLogIterator::new(log.as_bytes()).filter_map(|entry| match entry.unwrap() {
         LogEntry::Interval(interval) if interval.tag().is_none() => {
             BASE64_STANDARD.decode(interval.encoded_histogram()).ok()
@@ -270,9 +270,9 @@ fn the_histogram_log_holds_latency_untagged_in_nanoseconds() {
 
 #[test]
 fn each_benchmark_file_has_one_direction() {
-    let (desk, _) = report([shards()]);
+    let (workdir, _) = report([shards()]);
     let entries = |file| -> Vec<(String, f64)> {
-        let entries: Vec<Value> = serde_json::from_str(&desk.read(file)).unwrap();
+        let entries: Vec<Value> = serde_json::from_str(&workdir.read(file)).unwrap();
         entries.iter().map(|it| (it["name"].as_str().unwrap().to_owned(), it["value"].as_f64().unwrap())).collect()
     };
     assert_eq!(entries("a/benchmark-throughput.json"), [("shards rate.acked_per_s".to_owned(), 500.0)]);
@@ -280,8 +280,8 @@ fn each_benchmark_file_has_one_direction() {
     assert!(costs.contains(&("shards latency.p99_ms".to_owned(), 2.0)));
     assert!(costs.iter().all(|(name, _)| !name.contains("rate.")));
 
-    let (desk, _) = report([Run { figures: [].into(), ..shards() }]);
-    assert!(desk.path("a/benchmark.json").exists() && !desk.path("a/benchmark-throughput.json").exists());
+    let (workdir, _) = report([Run { figures: [].into(), ..shards() }]);
+    assert!(workdir.path("a/benchmark.json").exists() && !workdir.path("a/benchmark-throughput.json").exists());
 }
 
 #[test]
@@ -297,9 +297,9 @@ fn json_follows_the_published_schema() {
     let mut runs = [shards(), per_client()].map(|run| repeats(&run, &[1.0, 1.1, 1.2], set_latency)).concat();
     runs[0].thresholds.insert("latency.p99_ms".to_owned(), Threshold { min: None, max: Some(5.0) });
     runs[5].degrade(Status::Partial, "interrupted");
-    let desk = Desk::with(&[("a", &Results { gate: Some(GateSettings::default()), ..results(runs) })]);
+    let workdir = Workdir::with(&[("a", &Results { gate: Some(GateSettings::default()), ..results(runs) })]);
     for arguments in ["report a --json", "compare a a --json"] {
-        let outcome = desk.queuecost(arguments);
+        let outcome = workdir.queuecost(arguments);
         let mut summary: Value = serde_json::from_str(&outcome.stdout).unwrap();
         validator.validate(&summary).unwrap();
         assert_eq!(summary["exit_code"], outcome.code);
@@ -311,29 +311,29 @@ fn json_follows_the_published_schema() {
 
 #[test]
 fn several_folders_are_rebuilt_and_compared_but_not_pooled() {
-    let desk = Desk::with(&[("a", &results([shards()])), ("b", &results([shards(), per_client()]))]);
-    assert_eq!(desk.queuecost("report a b/run.json ./a --out both").code, 0);
-    assert_eq!(records(&desk, "both/comparison.csv")[0][2..5], ["shards@a", "shards@b/run.json", "per-client"]);
-    assert_eq!(records(&desk, "b/comparison.csv")[0][2..4], ["shards", "per-client"]);
-    assert_eq!(desk.queuecost("report a b --out a").code, 2);
-    assert_eq!(desk.queuecost("report a --out a").code, 0);
+    let workdir = Workdir::with(&[("a", &results([shards()])), ("b", &results([shards(), per_client()]))]);
+    assert_eq!(workdir.queuecost("report a b/run.json ./a --out both").code, 0);
+    assert_eq!(records(&workdir, "both/comparison.csv")[0][2..5], ["shards@a", "shards@b/run.json", "per-client"]);
+    assert_eq!(records(&workdir, "b/comparison.csv")[0][2..4], ["shards", "per-client"]);
+    assert_eq!(workdir.queuecost("report a b --out a").code, 2);
+    assert_eq!(workdir.queuecost("report a --out a").code, 0);
 }
 
 #[test]
 fn out_leaves_a_single_folder_as_it_is() {
-    let desk = Desk::with(&[("a", &results([shards()]))]);
-    assert_eq!(desk.queuecost("report a --out copy").code, 0);
-    assert!(desk.path("copy/summary.csv").exists() && !desk.path("a/summary.csv").exists());
+    let workdir = Workdir::with(&[("a", &results([shards()]))]);
+    assert_eq!(workdir.queuecost("report a --out copy").code, 0);
+    assert!(workdir.path("copy/summary.csv").exists() && !workdir.path("a/summary.csv").exists());
 }
 
 #[test]
 fn renamed_run_files_are_compared_and_nothing_is_written_beside_them() {
-    let desk = Desk::with(&[("a", &results([shards()])), ("b", &results([per_client()]))]);
+    let workdir = Workdir::with(&[("a", &results([shards()])), ("b", &results([per_client()]))]);
     for name in ["a", "b"] {
-        std::fs::copy(desk.path(name).join("run.json"), desk.path(format!("{name}.json"))).unwrap();
+        std::fs::copy(workdir.path(name).join("run.json"), workdir.path(format!("{name}.json"))).unwrap();
     }
-    assert_says(&desk.queuecost("report a.json b.json").stdout, "per-client needs 9 times the steady memory");
-    assert!(!desk.path("summary.csv").exists());
+    assert_says(&workdir.queuecost("report a.json b.json").stdout, "per-client needs 9 times the steady memory");
+    assert!(!workdir.path("summary.csv").exists());
 }
 
 #[test]

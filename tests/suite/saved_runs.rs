@@ -128,7 +128,7 @@ pub fn results(runs: impl IntoIterator<Item = Run>) -> Results {
 }
 
 /// A temporary working directory for the binary.
-pub struct Desk(TempDir);
+pub struct Workdir(TempDir);
 
 pub struct Outcome {
     pub code: i32,
@@ -136,13 +136,13 @@ pub struct Outcome {
     pub stderr: String,
 }
 
-impl Desk {
+impl Workdir {
     pub fn with(folders: &[(&str, &Results)]) -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
+        let workdir = Self(tempfile::tempdir().unwrap());
         for (name, results) in folders {
-            Folder::create(&desk.path(name)).unwrap().save(results).unwrap();
+            Folder::create(&workdir.path(name)).unwrap().save(results).unwrap();
         }
-        desk
+        workdir
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

@@ -19,7 +19,7 @@ fn assert_partial_without_counts(leader: Running, reason: &str) {
 }
 
 #[test]
-fn backlogs_dead_letters_and_histograms_merge_and_the_mailboxes_are_left_out() {
+fn backlogs_dead_letters_and_histograms_merge_and_the_control_queues_are_left_out() {
     let broker = Broker::start();
     let more = "--set backlog.messages=100 --set consumers.poison_share=0.2 --set clients.skew=1 --sweep seed=1,2";
     let [second, third, leader] = [1, 2, 0].map(|index| share(&broker, "merged", index, more));

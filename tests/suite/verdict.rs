@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::small;
 use crate::plan_report::two_designs;
-use crate::saved_runs::{Desk, assert_says, per_client, results, shards};
+use crate::saved_runs::{Workdir, assert_says, per_client, results, shards};
 
 /// Checks every file in the folder against the exit code and the first line.
 #[track_caller]
@@ -26,12 +26,12 @@ fn assert_one_verdict(folder: &Path, code: i32, first_line: &str) {
 
 #[track_caller]
 fn assert_verdict(results: &Results, code: i32, words: &str) {
-    let desk = Desk::with(&[("a", results)]);
-    let outcome = desk.queuecost("report a");
+    let workdir = Workdir::with(&[("a", results)]);
+    let outcome = workdir.queuecost("report a");
     let first_line = outcome.stdout.lines().next().unwrap();
     assert_says(first_line, words);
     assert_eq!(outcome.code, code, "{first_line}");
-    assert_one_verdict(&desk.path("a"), code, first_line);
+    assert_one_verdict(&workdir.path("a"), code, first_line);
 }
 
 /// Of its 1000 messages, these were not acked.
@@ -83,10 +83,10 @@ fn a_failed_gate_opens_with_what_failed_although_every_threshold_passed() {
     let gated = Results { gate: Some(GateSettings::default()), ..results([shards(), candidate]) };
     assert_verdict(&gated, 1, "Failed: per-client against shards regressed: peak.memory_rss_bytes went from 150 MiB");
 
-    let desk = Desk::with(&[("gated", &gated), ("plain", &results([shards()]))]);
-    let outcome = desk.queuecost("report plain gated --out both");
+    let workdir = Workdir::with(&[("gated", &gated), ("plain", &results([shards()]))]);
+    let outcome = workdir.queuecost("report plain gated --out both");
     assert_eq!(outcome.code, 1);
-    assert_one_verdict(&desk.path("both"), 1, outcome.stdout.lines().next().unwrap());
+    assert_one_verdict(&workdir.path("both"), 1, outcome.stdout.lines().next().unwrap());
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_run_that_broke_off_shows_its_cause_its_remedy_and_its_figures() {
         3,
         "Not valid: per-client is partial and is left out of comparisons: the broker has died; give",
     );
-    let text = Desk::with(&[("a", &broken)]).queuecost("report a").stdout;
+    let text = Workdir::with(&[("a", &broken)]).queuecost("report a").stdout;
     assert_says(&text, "Status partial Queues 6,400 Connections 6,400 Memory (RSS), peak 1,344 MiB");
     assert_verdict(&Results { interrupted: true, ..broken }, 130, "Interrupted: a signal ended the command");
 }

@@ -3,7 +3,7 @@
 use super::axis::Axis;
 use super::block::{Block, overlaid};
 use super::chart::{Chart, Line, Mark, Rule, xs, ys};
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::report::{format, headline};
 use crate::results::metric::Unit;
 use crate::results::{Histogram, Search, Timing, Trial};
@@ -29,25 +29,26 @@ pub fn by_percentile(comparison: &Comparison) -> Vec<Block> {
                 logarithmic. The marks are p50, p99 and the end.";
     overlaid(
         note,
-        &comparison.groups,
-        |group| &group.label,
-        |groups| {
+        &comparison.scenarios,
+        |scenario| &scenario.label,
+        |scenarios| {
             let timings = TIMINGS.into_iter().filter(|(timing, _)| telling(*timing));
-            timings.filter_map(|(timing, title)| percentiles(title, groups, timing)).collect()
+            timings.filter_map(|(timing, title)| percentiles(title, scenarios, timing)).collect()
         },
     )
 }
 
-fn percentiles(title: &str, groups: &[Group], timing: Timing) -> Option<Chart> {
-    let lines: Vec<_> = groups.iter().enumerate().filter_map(|(index, group)| curve(index, group, timing)).collect();
+fn percentiles(title: &str, scenarios: &[ScenarioRuns], timing: Timing) -> Option<Chart> {
+    let lines: Vec<_> =
+        scenarios.iter().enumerate().filter_map(|(index, scenario)| curve(index, scenario, timing)).collect();
     let nines = xs(&lines).fold(1.0, f64::max).ceil() as usize;
     let x = Axis::places(PERCENTILES[..=nines].iter().map(|label| (*label).to_owned()).collect(), 0.0);
     Chart::new(title, "percentile", x, Axis::logarithmic(ys(&lines), MS), lines)
 }
 
-fn curve(index: usize, group: &Group, timing: Timing) -> Option<Line> {
+fn curve(index: usize, scenario: &ScenarioRuns, timing: Timing) -> Option<Line> {
     let mut pooled = Histogram::default();
-    group.complete().filter_map(|run| run.histograms.get(&timing)).for_each(|histogram| pooled.merge(histogram));
+    scenario.complete().filter_map(|run| run.histograms.get(&timing)).for_each(|histogram| pooled.merge(histogram));
     let slowest = pooled.quantile_ms(1.0)?;
     // A thousand messages say nothing beyond p99.9.
     let end = (pooled.0.len() as f64).log10().min((PERCENTILES.len() - 1) as f64);
@@ -56,12 +57,12 @@ fn curve(index: usize, group: &Group, timing: Timing) -> Option<Line> {
     let points = steps.map(|(x, microseconds)| Some((x, microseconds as f64 / 1000.0)));
     let mark = |(name, quantile): (&str, f64)| {
         let ms = pooled.quantile_ms(quantile)?;
-        Some(Mark::new((nines(quantile), ms), format!("{}: {name} {}", group.label, format::value(ms, MS))))
+        Some(Mark::new((nines(quantile), ms), format!("{}: {name} {}", scenario.label, format::value(ms, MS))))
     };
     Some(Line {
         points: points.chain([Some((end, slowest))]).collect(),
         marks: [("p50", 0.5), ("p99", 0.99), ("max", 1.0)].into_iter().filter_map(mark).collect(),
-        ..Line::named(&group.label, index)
+        ..Line::named(&scenario.label, index)
     })
 }
 
@@ -69,14 +70,14 @@ pub fn against_rate(comparison: &Comparison) -> Vec<Block> {
     let note = "Each mark is one trial. A hollow one did not hold.";
     overlaid(
         note,
-        &comparison.groups,
-        |group| &group.label,
-        |groups| {
+        &comparison.scenarios,
+        |scenario| &scenario.label,
+        |scenarios| {
             let searches =
-                groups.iter().enumerate().filter_map(|(index, it)| Some((index, it, it.typical().search.as_ref()?)));
+                scenarios.iter().enumerate().filter_map(|(index, it)| Some((index, it, it.typical().search.as_ref()?)));
             let lines = |read: fn(&Trial) -> Option<f64>, unit| -> Vec<_> {
-                let line = |(index, group, search): (_, &Group, _)| {
-                    Line::named(&group.label, index).through(trials(search, read, unit))
+                let line = |(index, scenario, search): (_, &ScenarioRuns, _)| {
+                    Line::named(&scenario.label, index).through(trials(search, read, unit))
                 };
                 searches.clone().map(line).collect()
             };

@@ -4,7 +4,7 @@ use super::axis::Percent;
 use super::block::{Bar, Bars, Block, Part};
 use super::chart::LOOKS;
 use crate::analysis::answer::{Cause, split};
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::report::{format, memory};
 use crate::results::metric::Unit;
 use crate::results::{Checkpoint, Gauge, Phase, Run};
@@ -50,7 +50,7 @@ pub fn blocks(comparison: &Comparison) -> Vec<Block> {
     if both.is_empty() { Vec::new() } else { vec![Block::Bars(both)] }
 }
 
-fn by_cause(group: &Group) -> Option<Split> {
+fn by_cause(scenario: &ScenarioRuns) -> Option<Split> {
     let share = |(cause, bytes): (Cause, f64)| {
         let look = match cause {
             Cause::Baseline | Cause::PassingPeak => GREY,
@@ -60,16 +60,16 @@ fn by_cause(group: &Group) -> Option<Split> {
             Cause::Traffic | Cause::Settling => 3,
             Cause::History => 4,
         };
-        let used = cause == Cause::Baseline && !group.typical().broker.private;
+        let used = cause == Cause::Baseline && !scenario.typical().broker.private;
         (if used { "before the run" } else { memory::label(cause) }.to_owned(), look, bytes)
     };
-    let shares: Vec<_> = split(group, RSS).into_iter().map(share).collect();
-    (!shares.is_empty()).then(|| (group.label.clone(), shares))
+    let shares: Vec<_> = split(scenario, RSS).into_iter().map(share).collect();
+    (!shares.is_empty()).then(|| (scenario.label.clone(), shares))
 }
 
-fn by_category(group: &Group) -> Option<Split> {
+fn by_category(scenario: &ScenarioRuns) -> Option<Split> {
     let total = |checkpoint: &Checkpoint| checkpoint.memory_by_category.values().sum::<f64>();
-    let told = group
+    let told = scenario
         .typical()
         .checkpoints
         .iter()
@@ -80,14 +80,19 @@ fn by_category(group: &Group) -> Option<Split> {
             let categories = run.checkpoint(phase)?.memory_by_category.iter();
             categories.filter(|(category, _)| family(category) == index).map(|(_, bytes)| *bytes).reduce(|a, b| a + b)
         };
-        Some((name.to_owned(), look, group.mean(bytes)?))
+        Some((name.to_owned(), look, scenario.mean(bytes)?))
     };
     let shares: Vec<_> = FAMILIES.into_iter().enumerate().filter_map(share).collect();
-    (!shares.is_empty()).then(|| (format!("{}, {phase}", group.label), shares))
+    (!shares.is_empty()).then(|| (format!("{}, {phase}", scenario.label), shares))
 }
 
-fn bars(title: &'static str, note: &'static str, comparison: &Comparison, divide: fn(&Group) -> Option<Split>) -> Bars {
-    let splits: Vec<_> = comparison.groups.iter().filter_map(divide).collect();
+fn bars(
+    title: &'static str,
+    note: &'static str,
+    comparison: &Comparison,
+    divide: fn(&ScenarioRuns) -> Option<Split>,
+) -> Bars {
+    let splits: Vec<_> = comparison.scenarios.iter().filter_map(divide).collect();
     let total = |shares: &[Share]| shares.iter().map(|(.., bytes)| bytes).sum::<f64>();
     let longest = splits.iter().map(|(_, shares)| total(shares)).fold(1.0, f64::max);
     let bar = |(name, shares): Split| {

@@ -90,7 +90,7 @@ fn sections(analysis: &Analysis) -> Vec<Section> {
         let mut tables = tables(plan::tables(planned)).into_iter();
         tables.next().into_iter().chain(forecast::blocks(planned)).chain(tables).collect()
     });
-    let figures = match (planned, comparison.groups.len()) {
+    let figures = match (planned, comparison.scenarios.len()) {
         (Some(_), _) => "Sizes measured",
         (None, 2..) => "Comparison",
         (None, _) => "Figures",

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::block::{Block, tables};
 use crate::analysis::Analysis;
-use crate::analysis::comparison::Group;
+use crate::analysis::comparison::ScenarioRuns;
 use crate::report::format::{self, ABSENT};
 use crate::report::table::{Kind, Table, Tone};
 use crate::results::metric::Unit;
@@ -14,17 +14,17 @@ use crate::results::{NodeLimits, Run};
 type Facts = IndexMap<String, String>;
 
 pub fn blocks(analysis: &Analysis) -> Vec<Block> {
-    let (results, groups) = (analysis.results, &analysis.comparison.groups);
+    let (results, scenarios) = (analysis.results, &analysis.comparison.scenarios);
     let mut blocks = Vec::new();
     if let Ok(command) = shlex::try_join(results.command.iter().map(String::as_str))
         && !command.is_empty()
     {
         blocks.extend([Block::Heading("To repeat this run".to_owned()), Block::Command(command)]);
     }
-    let (environments, shared_environment) = compared(groups, environment);
-    let (settings, shared_settings) = compared(groups, |run| flatten(&run.settings));
+    let (environments, shared_environment) = compared(scenarios, environment);
+    let (settings, shared_settings) = compared(scenarios, |run| flatten(&run.settings));
 
-    let columns = groups.iter().map(|group| (group.label.as_str(), Kind::Text));
+    let columns = scenarios.iter().map(|scenario| (scenario.label.as_str(), Kind::Text));
     let mut differing = Table::new("What differs", [("", Kind::Label)].into_iter().chain(columns));
     for (key, values) in settings.into_iter().chain(environments) {
         differing.push(Tone::Plain, key, values);
@@ -44,15 +44,15 @@ pub fn blocks(analysis: &Analysis) -> Vec<Block> {
     blocks
         .extend([Block::Heading("Environment".to_owned()), Block::Facts(machine.chain(shared_environment).collect())]);
     if !shared_settings.is_empty() {
-        let heading = if groups.len() > 1 { "Shared by every scenario" } else { "Scenario" };
+        let heading = if scenarios.len() > 1 { "Shared by every scenario" } else { "Scenario" };
         blocks.extend([Block::Heading(heading.to_owned()), Block::Facts(shared_settings.into_iter().collect())]);
     }
     blocks
 }
 
 /// The facts that differ, with a value for each scenario, and those that do not.
-fn compared(groups: &[Group], facts: fn(&Run) -> Facts) -> (IndexMap<String, Vec<String>>, Facts) {
-    let each: Vec<_> = groups.iter().map(|group| facts(group.typical())).collect();
+fn compared(scenarios: &[ScenarioRuns], facts: fn(&Run) -> Facts) -> (IndexMap<String, Vec<String>>, Facts) {
+    let each: Vec<_> = scenarios.iter().map(|scenario| facts(scenario.typical())).collect();
     let (mut differing, mut shared) = (IndexMap::new(), Facts::new());
     for key in each.iter().flat_map(Facts::keys).collect::<IndexSet<_>>() {
         let values: Vec<_> =

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::axis::Axis;
 use super::block::{Block, overlaid};
 use super::chart::{Chart, Line, Mark, ys};
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::report::{format, headline};
 use crate::results::metric::{Metric, Unit};
 use crate::scenario::SIZE_KEY;
@@ -16,18 +16,19 @@ const MOVED: f64 = 1.05;
 const WIDE: f64 = 30.0;
 
 /// The scenarios that differ in the swept key alone, by their value of it.
-type Curve<'a> = (String, IndexMap<&'a str, &'a Group<'a>>);
+type Curve<'a> = (String, IndexMap<&'a str, &'a ScenarioRuns<'a>>);
 
 /// A plan draws its own sizes.
 pub fn blocks(comparison: &Comparison, planned: bool) -> Vec<Block> {
-    let keys: IndexSet<_> = comparison.groups.iter().flat_map(|group| group.typical().origin.sweep.keys()).collect();
+    let keys: IndexSet<_> =
+        comparison.scenarios.iter().flat_map(|scenario| scenario.typical().origin.sweep.keys()).collect();
     let mut blocks = Vec::new();
     for key in keys.into_iter().filter(|key| !planned || *key != SIZE_KEY) {
         let mut curves = IndexMap::<String, IndexMap<_, _>>::new();
-        for group in &comparison.groups {
-            let origin = &group.typical().origin;
+        for scenario in &comparison.scenarios {
+            let origin = &scenario.typical().origin;
             if let Some(value) = origin.sweep.get(key) {
-                curves.entry(origin.without(key).to_string()).or_default().insert(value.as_str(), group);
+                curves.entry(origin.without(key).to_string()).or_default().insert(value.as_str(), scenario);
             }
         }
         let curves: Vec<Curve> = curves.into_iter().filter(|(_, points)| points.len() > 1).collect();
@@ -53,9 +54,9 @@ fn chart(key: &str, title: &str, metric: &Metric, curves: &[Curve], always: bool
     let (x, places) = x_axis(&values);
     let line = |(index, (name, points)): (usize, &Curve)| {
         let mark = |(value, place): (&&str, &f64)| {
-            let group = points.get(value)?;
-            let figure = group.estimate(|run| metric.read(run))?;
-            let tooltip = format!("{}: {}", group.label, format::estimate(figure, metric.unit));
+            let scenario = points.get(value)?;
+            let figure = scenario.estimate(|run| metric.read(run))?;
+            let tooltip = format!("{}: {}", scenario.label, format::estimate(figure, metric.unit));
             let interval = figure.interval.map(|interval| (interval.low, interval.high));
             Some(Mark { interval, ..Mark::new((*place, figure.value), tooltip) })
         };

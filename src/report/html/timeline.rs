@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::axis::{Axis, Percent};
 use super::block::{Block, overlaid};
 use super::chart::{Band, Chart, Line, Xy, ys};
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::report::details::gauge_name;
 use crate::report::format;
 use crate::results::metric::Unit;
@@ -173,27 +173,27 @@ fn trace(placed: &[Option<(f64, &[Row])>], read: impl Fn(&[Row]) -> Option<f64>)
 pub fn blocks(comparison: &Comparison) -> Vec<Block> {
     let mut note =
         "Each band is one phase, on a scale of its own. Above it is its length, or the time into it.".to_owned();
-    if comparison.groups.iter().map(|group| group.runs.len()).sum::<usize>() > 1 {
+    if comparison.scenarios.iter().map(|scenario| scenario.runs.len()).sum::<usize>() > 1 {
         note += " Every run is stretched to fill each band, so that like phases line up.";
     }
-    if comparison.groups.iter().any(|group| group.runs.len() > 1) {
+    if comparison.scenarios.iter().any(|scenario| scenario.runs.len() > 1) {
         note += " Faint lines are the other repeats.";
     }
     note += " A break in a line is a time with no reading, or a phase that the scenario does not have.";
-    overlaid(&note, &comparison.groups, |group| &group.label, charts)
+    overlaid(&note, &comparison.scenarios, |scenario| &scenario.label, charts)
 }
 
-fn charts(groups: &[Group]) -> Vec<Chart> {
-    let bands = Bands::over(groups.iter().flat_map(|group| group.runs.iter().copied()));
+fn charts(scenarios: &[ScenarioRuns]) -> Vec<Chart> {
+    let bands = Bands::over(scenarios.iter().flat_map(|scenario| scenario.runs.iter().copied()));
     let mut lines = READINGS.map(|_| Vec::new());
-    for (index, group) in groups.iter().enumerate() {
-        for run in &group.runs {
+    for (index, scenario) in scenarios.iter().enumerate() {
+        for run in &scenario.runs {
             let status = if run.status == Status::Complete { String::new() } else { format!(" ({})", run.status) };
-            let name = format!("{}{status}", group.label);
+            let name = format!("{}{status}", scenario.label);
             let placed = bands.place(run);
             for (reading, lines) in READINGS.iter().zip(&mut lines) {
                 let mut line = Line { points: trace(&placed, |rows| reading.of(rows)), ..Line::named(&name, index) };
-                if !std::ptr::eq(*run, group.typical()) {
+                if !std::ptr::eq(*run, scenario.typical()) {
                     (line.name, line.tooltip) = (None, format!("{name}, repeat {}", run.repeat));
                 }
                 lines.push(line);
@@ -210,11 +210,11 @@ fn charts(groups: &[Group]) -> Vec<Chart> {
 /// For each scenario that ran on a cluster, its nodes apart.
 pub fn nodes(comparison: &Comparison) -> Vec<Block> {
     let mut blocks = Vec::new();
-    for group in comparison.groups.iter().filter(|group| group.typical().broker.nodes.len() > 1) {
-        let run = group.typical();
+    for scenario in comparison.scenarios.iter().filter(|scenario| scenario.typical().broker.nodes.len() > 1) {
+        let run = scenario.typical();
         let bands = Bands::over([run]);
         let placed = bands.place(run);
-        let note = format!("The nodes of {}, in repeat {}.", group.label, run.repeat);
+        let note = format!("The nodes of {}, in repeat {}.", scenario.label, run.repeat);
         blocks.extend(overlaid(
             &note,
             &run.broker.nodes,

@@ -3,7 +3,7 @@
 use super::axis::Axis;
 use super::block::{Block, overlaid};
 use super::chart::{Chart, Line, Mark, ys};
-use crate::analysis::comparison::{Comparison, Group};
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::report::format;
 use crate::results::metric::Unit;
 use crate::results::{Run, Worker};
@@ -12,31 +12,31 @@ pub fn blocks(comparison: &Comparison) -> Vec<Block> {
     let note = "From the first complete run of each scenario. A level line is an even split.";
     overlaid(
         note,
-        &comparison.groups,
-        |group| &group.label,
-        |groups| {
+        &comparison.scenarios,
+        |scenario| &scenario.label,
+        |scenarios| {
             let share = |run: &Run, worker: &Worker| {
                 let all: u64 = run.workers.iter().map(|worker| worker.messages).sum();
                 100.0 * worker.messages as f64 / all.max(1) as f64
             };
-            let busy = chart("Time spent working", Unit::Seconds, groups, |_, worker| worker.busy_s);
+            let busy = chart("Time spent working", Unit::Seconds, scenarios, |_, worker| worker.busy_s);
             let worked = busy.filter(|chart| ys(&chart.lines).any(|busy_s| busy_s > 0.1));
-            chart("Share of the messages", Unit::Percent, groups, share).into_iter().chain(worked).collect()
+            chart("Share of the messages", Unit::Percent, scenarios, share).into_iter().chain(worked).collect()
         },
     )
 }
 
-fn chart(title: &str, unit: Unit, groups: &[Group], read: fn(&Run, &Worker) -> f64) -> Option<Chart> {
-    let line = |(index, group): (usize, &Group)| {
-        let run = group.complete().find(|run| run.workers.len() > 1)?;
+fn chart(title: &str, unit: Unit, scenarios: &[ScenarioRuns], read: fn(&Run, &Worker) -> f64) -> Option<Chart> {
+    let line = |(index, scenario): (usize, &ScenarioRuns)| {
+        let run = scenario.complete().find(|run| run.workers.len() > 1)?;
         let mark = |(place, worker): (usize, &Worker)| {
             let value = read(run, worker);
-            let tooltip = format!("{}, consumer {}: {}", group.label, place + 1, format::value(value, unit));
+            let tooltip = format!("{}, consumer {}: {}", scenario.label, place + 1, format::value(value, unit));
             Mark::new((place as f64, value), tooltip)
         };
-        Some(Line::named(&group.label, index).through(run.workers.iter().enumerate().map(mark).collect()))
+        Some(Line::named(&scenario.label, index).through(run.workers.iter().enumerate().map(mark).collect()))
     };
-    let lines: Vec<_> = groups.iter().enumerate().filter_map(line).collect();
+    let lines: Vec<_> = scenarios.iter().enumerate().filter_map(line).collect();
     let consumers = lines.iter().map(|line| line.marks.len()).max()?;
     let x = Axis::places((1..=consumers).map(|number| number.to_string()).collect(), 0.5);
     Chart::new(title, "consumer", x, Axis::linear(ys(&lines), unit), lines)

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
-use super::mailbox::{KNOCK_INTERVAL, Letter, Mailbox};
-use super::{Meeting, fingerprint};
+use super::control::{Control, ControlQueue, PING_INTERVAL};
+use super::{Sharing, fingerprint};
 use crate::engine::Generator;
 use crate::error::{Error, Exit, Result};
-use crate::run::crew::{Answer, Step};
+use crate::run::generators::{Answer, Step};
 use crate::run::timeline::Traffic;
 use crate::run::{Existing, Runner, highest_rate};
 use crate::scenario::Scenario;
@@ -24,50 +24,50 @@ fn leader_gone() -> Error {
 }
 
 struct Follower<'a> {
-    mailbox: &'a Mailbox,
+    control: &'a ControlQueue,
     existing: &'a Existing,
-    meeting: &'a Meeting,
+    sharing: &'a Sharing,
 }
 
 /// Takes part until the leader ends the run.
 pub async fn follow(
     runner: &Runner<'_>,
     existing: &Existing,
-    meeting: &Meeting,
+    sharing: &Sharing,
     scenarios: &[Scenario],
 ) -> Result<Exit> {
-    let mailbox = Mailbox::open(existing, meeting).await?;
+    let control = ControlQueue::open(existing, sharing).await?;
     let outcome =
-        runner.unless_interrupted(Follower { mailbox: &mailbox, existing, meeting }.take_part(runner, scenarios)).await;
+        runner.unless_interrupted(Follower { control: &control, existing, sharing }.take_part(runner, scenarios)).await;
     if let Err(error) = &outcome {
-        let _ = mailbox.send(LEADER, &Letter::Failed { share: meeting.share.index, cause: error.to_string() }).await;
+        let _ = control.send(LEADER, &Control::Failed { share: sharing.share.index, cause: error.to_string() }).await;
     }
-    mailbox.close().await;
+    control.close().await;
     outcome
 }
 
 impl Follower<'_> {
     async fn take_part(&self, runner: &Runner<'_>, scenarios: &[Scenario]) -> Result<Exit> {
-        let share = self.meeting.share;
+        let share = self.sharing.share;
         let (hello, deadline) = (
-            Letter::Hello { share: share.index, fingerprint: fingerprint(scenarios, share) },
-            Instant::now() + self.meeting.patience,
+            Control::Hello { share: share.index, fingerprint: fingerprint(scenarios, share) },
+            Instant::now() + self.sharing.patience,
         );
-        while !self.mailbox.send(LEADER, &hello).await? {
+        while !self.control.send(LEADER, &hello).await? {
             if Instant::now() > deadline {
-                return Err(Error::run(format!("share 0 did not start within {} s", self.meeting.patience.as_secs()))
+                return Err(Error::run(format!("share 0 did not start within {} s", self.sharing.patience.as_secs()))
                     .help("start every share, or raise --share-timeout"));
             }
             sleep(HELLO_INTERVAL).await;
         }
-        let mut letter = self.next_letter().await?;
+        let mut message = self.next_message().await?;
         loop {
-            letter = match letter {
-                Letter::End { complete: true } => return Ok(Exit::Done),
-                Letter::End { complete: false } => {
+            message = match message {
+                Control::End { complete: true } => return Ok(Exit::Done),
+                Control::End { complete: false } => {
                     return Err(Error::run("the run did not complete").help("the output of share 0 says why"));
                 }
-                Letter::Begin { scenario: name, vhost, namespace, bounds, elapsed } => {
+                Control::Begin { scenario: name, vhost, namespace, bounds, elapsed } => {
                     let epoch = Instant::now() - elapsed;
                     runner.observer.say(&format!("{name}: share {} of {}", share.index, share.count));
                     let scenario = scenarios
@@ -83,31 +83,31 @@ impl Follower<'_> {
         }
     }
 
-    async fn next_letter(&self) -> Result<Letter> {
+    async fn next_message(&self) -> Result<Control> {
         loop {
-            if let Ok(letter) = timeout(KNOCK_INTERVAL, self.mailbox.receive()).await {
-                return letter;
+            if let Ok(message) = timeout(PING_INTERVAL, self.control.receive()).await {
+                return message;
             }
-            if !self.mailbox.send(LEADER, &Letter::Knock).await? {
-                // Its last letter may have come just before it left.
-                return timeout(HELLO_INTERVAL, self.mailbox.receive()).await.map_err(|_| leader_gone())?;
+            if !self.control.send(LEADER, &Control::Ping).await? {
+                // Its last message may have come just before it left.
+                return timeout(HELLO_INTERVAL, self.control.receive()).await.map_err(|_| leader_gone())?;
             }
         }
     }
 
-    /// Only the leader guards the broker, so no step goes on without its knocks.
+    /// Only the leader guards the broker, so no step goes on without its pings.
     async fn leader_falls_silent(&self) -> Error {
-        while self.mailbox.silence() < LONGEST_SILENCE {
+        while self.control.silence() < LONGEST_SILENCE {
             sleep(HELLO_INTERVAL).await;
         }
         leader_gone()
     }
 
-    /// Performs one scenario's steps, and gives back the first letter that is not one.
-    async fn serve(&self, topology: Topology, vhost: &str, epoch: Instant) -> Result<Letter> {
+    /// Performs one scenario's steps, and gives back the first message that is not one.
+    async fn serve(&self, topology: Topology, vhost: &str, epoch: Instant) -> Result<Control> {
         let endpoints = self.existing.address.endpoints()?.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
         let (interval, rate) = (topology.scenario.measure.interval.0, highest_rate(&topology.scenario));
-        let generator = Generator::new(topology, endpoints, self.meeting.share, epoch, rate)?;
+        let generator = Generator::new(topology, endpoints, self.sharing.share, epoch, rate)?;
         let traffic = RefCell::new(Traffic::default());
         let sample = || traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), generator.sample());
         let sampling = async {
@@ -117,13 +117,13 @@ impl Follower<'_> {
             }
         };
         let steps = async {
-            let mut letter = self.next_letter().await?;
-            while let Letter::Perform { number, step } = &letter {
+            let mut message = self.next_message().await?;
+            while let Control::Perform { number, step } = &message {
                 tokio::select! {
                     biased;
                     // The leader breaks a step off by sending the next.
-                    next = self.mailbox.receive() => {
-                        letter = next?;
+                    next = self.control.receive() => {
+                        message = next?;
                         continue;
                     }
                     performed = step.perform(&generator) => performed?,
@@ -131,13 +131,13 @@ impl Follower<'_> {
                 }
                 let results = matches!(step, Step::Close).then(|| (generator.report(), traffic.borrow().clone()));
                 let answer = Answer { counters: generator.counters(), results }.into();
-                self.mailbox
-                    .send(LEADER, &Letter::Done { share: self.meeting.share.index, number: *number, answer })
+                self.control
+                    .send(LEADER, &Control::Done { share: self.sharing.share.index, number: *number, answer })
                     .await?;
-                letter = self.next_letter().await?;
+                message = self.next_message().await?;
             }
-            Ok(letter)
+            Ok(message)
         };
-        tokio::select! { letter = steps => letter, error = generator.trouble() => Err(error), never = sampling => never }
+        tokio::select! { message = steps => message, error = generator.trouble() => Err(error), never = sampling => never }
     }
 }

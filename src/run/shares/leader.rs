@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::mailbox::{KNOCK_INTERVAL, Letter, Mailbox};
-use super::{Meeting, fingerprint};
+use super::control::{Control, ControlQueue, PING_INTERVAL};
+use super::{Sharing, fingerprint};
 use crate::error::{Error, Result};
 use crate::run::Existing;
-use crate::run::crew::{Answer, Step};
+use crate::run::generators::{Answer, Step};
 use crate::scenario::Scenario;
 use crate::topology::Topology;
 
 pub struct Leader {
-    mailbox: Mailbox,
-    meeting: Meeting,
+    control: ControlQueue,
+    sharing: Sharing,
     fingerprint: u32,
     absent: RefCell<BTreeSet<u32>>,
     /// Tells the answers to a step from late answers to one that was broken off.
@@ -27,40 +27,40 @@ fn gone(share: u32) -> Error {
 }
 
 impl Leader {
-    pub async fn open(existing: &Existing, meeting: &Meeting, scenarios: &[Scenario]) -> Result<Self> {
+    pub async fn open(existing: &Existing, sharing: &Sharing, scenarios: &[Scenario]) -> Result<Self> {
         Ok(Self {
-            mailbox: Mailbox::open(existing, meeting).await?,
-            meeting: meeting.clone(),
-            fingerprint: fingerprint(scenarios, meeting.share),
-            absent: RefCell::new((1..meeting.share.count).collect()),
+            control: ControlQueue::open(existing, sharing).await?,
+            sharing: sharing.clone(),
+            fingerprint: fingerprint(scenarios, sharing.share),
+            absent: RefCell::new((1..sharing.share.count).collect()),
             steps: Cell::new(0),
         })
     }
 
     pub fn count(&self) -> u32 {
-        self.meeting.share.count
+        self.sharing.share.count
     }
 
     async fn gather(&self) -> Result<()> {
-        let deadline = Instant::now() + self.meeting.patience;
+        let deadline = Instant::now() + self.sharing.patience;
         while !self.absent.borrow().is_empty() {
-            let letter = timeout_at(deadline, self.mailbox.receive()).await.map_err(|_| {
+            let message = timeout_at(deadline, self.control.receive()).await.map_err(|_| {
                 let late: Vec<_> = self.absent.borrow().iter().map(u32::to_string).collect();
                 Error::run(format!(
                     "share {} did not start within {} s",
                     late.join(", "),
-                    self.meeting.patience.as_secs()
+                    self.sharing.patience.as_secs()
                 ))
                 .help("start every share, or raise --share-timeout")
             })?;
-            match letter? {
-                Letter::Hello { share, fingerprint } if fingerprint != self.fingerprint => {
+            match message? {
+                Control::Hello { share, fingerprint } if fingerprint != self.fingerprint => {
                     return Err(Error::run(format!(
                         "share {share} has other scenarios, another share count or another version of queuecost"
                     )));
                 }
-                Letter::Hello { share, .. } => _ = self.absent.borrow_mut().remove(&share),
-                Letter::Failed { share, cause } => return Err(Error::run(format!("share {share}: {cause}"))),
+                Control::Hello { share, .. } => _ = self.absent.borrow_mut().remove(&share),
+                Control::Failed { share, cause } => return Err(Error::run(format!("share {share}: {cause}"))),
                 _ => {}
             }
         }
@@ -68,10 +68,10 @@ impl Leader {
     }
 
     /// Writes to every share that is there, and fails if one is not.
-    async fn tell_all(&self, letter: &Letter) -> Result<()> {
+    async fn tell_all(&self, message: &Control) -> Result<()> {
         let mut outcome = Ok(());
         for share in 1..self.count() {
-            if !self.mailbox.send(share, letter).await? {
+            if !self.control.send(share, message).await? {
                 outcome = Err(gone(share));
             }
         }
@@ -85,7 +85,7 @@ impl Leader {
         epoch: std::time::Instant,
     ) -> Result<()> {
         self.gather().await?;
-        self.tell_all(&Letter::Begin {
+        self.tell_all(&Control::Begin {
             scenario: topology.scenario.full_name(),
             vhost: vhost.to_owned(),
             namespace: topology.namespace.clone(),
@@ -103,14 +103,14 @@ impl Leader {
         own: impl Future<Output = Result<()>>,
     ) -> Result<Vec<Answer>> {
         let number = self.steps.replace(self.steps.get() + 1);
-        self.tell_all(&Letter::Perform { number, step: step.clone() }).await?;
+        self.tell_all(&Control::Perform { number, step: step.clone() }).await?;
         let own_done = Cell::new(false);
         let own = async { own.await.inspect(|()| own_done.set(true)) };
-        let knock = async {
+        let ping = async {
             loop {
-                sleep(KNOCK_INTERVAL).await;
+                sleep(PING_INTERVAL).await;
                 // A share that is missing may be on its way back, with a better account of what happened to it.
-                if let Err(error) = self.tell_all(&Letter::Knock).await
+                if let Err(error) = self.tell_all(&Control::Ping).await
                     && own_done.get()
                 {
                     return error;
@@ -119,17 +119,17 @@ impl Leader {
         };
         tokio::select! {
             both = async { tokio::try_join!(own, self.collect(number)) } => Ok(both?.1),
-            error = knock => Err(error),
+            error = ping => Err(error),
         }
     }
 
     async fn collect(&self, wanted: u64) -> Result<Vec<Answer>> {
         let mut answers = std::collections::BTreeMap::new();
         while answers.len() as u32 + 1 < self.count() {
-            match self.mailbox.receive().await? {
-                Letter::Done { share, number, answer } if number == wanted => _ = answers.insert(share, *answer),
-                Letter::Failed { share, cause } => return Err(Error::run(format!("share {share}: {cause}"))),
-                Letter::Hello { share, .. } => {
+            match self.control.receive().await? {
+                Control::Done { share, number, answer } if number == wanted => _ = answers.insert(share, *answer),
+                Control::Failed { share, cause } => return Err(Error::run(format!("share {share}: {cause}"))),
+                Control::Hello { share, .. } => {
                     return Err(Error::run(format!("share {share} was restarted, and has lost its counts")));
                 }
                 _ => {}
@@ -139,7 +139,7 @@ impl Leader {
     }
 
     pub async fn end(&self, complete: bool) {
-        let _ = self.tell_all(&Letter::End { complete }).await;
-        self.mailbox.close().await;
+        let _ = self.tell_all(&Control::End { complete }).await;
+        self.control.close().await;
     }
 }

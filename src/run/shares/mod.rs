@@ -1,8 +1,8 @@
-//! A run on several machines. Share 0 leads; they meet through a mailbox each, on the broker.
+//! A run on several machines. Share 0 leads; they meet through a control queue each, on the broker.
 
+mod control;
 mod follower;
 mod leader;
-mod mailbox;
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::topology::Share;
 
 /// What the shares of one run have agreed on by their command lines.
 #[derive(Debug, Clone)]
-pub struct Meeting {
+pub struct Sharing {
     pub run_id: String,
     pub share: Share,
     /// How long a share waits for the others to start.

@@ -1,4 +1,4 @@
-//! A share's mailbox: an exclusive queue, which exists exactly as long as the share does.
+//! A share's control queue: an exclusive queue, which exists exactly as long as the share does.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -9,23 +9,23 @@ use lapin::{BasicProperties, Channel, Connection, Consumer};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::Meeting;
+use super::Sharing;
 use crate::broker::admin::{self, reply};
 use crate::error::{Context, Error, Result};
 use crate::rabbitmq::Bounds;
 use crate::run::Existing;
-use crate::run::crew::{Answer, Step};
+use crate::run::generators::{Answer, Step};
 use crate::topology::Namespace;
 
-/// The broker drops a frozen share's connection, and so its mailbox, after two or three of these.
+/// The broker drops a frozen share's connection, and so its control queue, after two or three of these.
 const HEARTBEAT_S: u16 = 10;
 /// How often a waiting share makes sure that the one it waits for still lives.
-pub const KNOCK_INTERVAL: Duration = Duration::from_secs(1);
+pub const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Letter {
-    /// Shows that the sender lives, and whether the mailbox is there.
-    Knock,
+pub enum Control {
+    /// Shows that the sender lives, and whether the control queue is there.
+    Ping,
     Hello {
         share: u32,
         fingerprint: u32,
@@ -56,27 +56,27 @@ pub enum Letter {
     },
 }
 
-pub struct Mailbox {
+pub struct ControlQueue {
     connection: Connection,
     channel: Channel,
-    letters: Mutex<Consumer>,
+    messages: Mutex<Consumer>,
     stem: String,
     heard_at: Cell<Instant>,
 }
 
-impl Mailbox {
-    pub async fn open(existing: &Existing, meeting: &Meeting) -> Result<Self> {
+impl ControlQueue {
+    pub async fn open(existing: &Existing, sharing: &Sharing) -> Result<Self> {
         let mut endpoint = existing.address.endpoints()?.remove(0);
         endpoint.uri.query.heartbeat = Some(HEARTBEAT_S);
         let connection = admin::connect(&endpoint).await?;
         let channel = admin::open_channel(&connection).await?;
-        let stem = format!("{}.{}.share", existing.prefix, meeting.run_id);
-        let own = format!("{stem}.{}", meeting.share.index);
-        let namespace = Namespace { prefix: format!("{stem}."), owner: meeting.run_id.clone() };
+        let stem = format!("{}.{}.share", existing.prefix, sharing.run_id);
+        let own = format!("{stem}.{}", sharing.share.index);
+        let namespace = Namespace { prefix: format!("{stem}."), owner: sharing.run_id.clone() };
         admin::declare_exclusive(&channel, &own, Some(&namespace)).await.map_err(|error| {
             match error.message.contains("RESOURCE_LOCKED") {
                 true => {
-                    Error::run(format!("share {} of run {} is already running", meeting.share.index, meeting.run_id))
+                    Error::run(format!("share {} of run {} is already running", sharing.share.index, sharing.run_id))
                         .help("give each run its own --run-id")
                 }
                 false => error,
@@ -84,16 +84,16 @@ impl Mailbox {
         })?;
         reply("turn confirms on", channel.confirm_select(Default::default())).await?;
         let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
-        let letters =
-            reply("read the mailbox", channel.basic_consume(own.into(), "".into(), options, Default::default()))
+        let messages =
+            reply("read the control queue", channel.basic_consume(own.into(), "".into(), options, Default::default()))
                 .await?;
-        Ok(Self { connection, channel, letters: letters.into(), stem, heard_at: Instant::now().into() })
+        Ok(Self { connection, channel, messages: messages.into(), stem, heard_at: Instant::now().into() })
     }
 
-    /// False if that share has no mailbox.
-    pub async fn send(&self, share: u32, letter: &Letter) -> Result<bool> {
+    /// False if that share has no control queue.
+    pub async fn send(&self, share: u32, message: &Control) -> Result<bool> {
         let (body, options) = (
-            serde_json::to_vec(letter).cannot("encode a letter")?,
+            serde_json::to_vec(message).cannot("encode a message")?,
             BasicPublishOptions { mandatory: true, immediate: false },
         );
         let sent = async {
@@ -112,24 +112,24 @@ impl Mailbox {
         Ok(confirmation.is_ack() && confirmation.take_message().is_none())
     }
 
-    pub async fn receive(&self) -> Result<Letter> {
+    pub async fn receive(&self) -> Result<Control> {
         loop {
             let delivery = self
-                .letters
+                .messages
                 .lock()
                 .await
                 .next()
                 .await
-                .ok_or_else(|| Error::run("the broker closed this share's mailbox"))?;
+                .ok_or_else(|| Error::run("the broker closed this share's control queue"))?;
             self.heard_at.set(Instant::now());
-            match serde_json::from_slice(&delivery.cannot("read the mailbox")?.data) {
-                Ok(Letter::Knock) | Err(_) => {}
-                Ok(letter) => return Ok(letter),
+            match serde_json::from_slice(&delivery.cannot("read the control queue")?.data) {
+                Ok(Control::Ping) | Err(_) => {}
+                Ok(message) => return Ok(message),
             }
         }
     }
 
-    /// Since any letter came, even a knock.
+    /// Since any message came, even a ping.
     pub fn silence(&self) -> Duration {
         self.heard_at.get().elapsed()
     }

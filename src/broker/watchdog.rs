@@ -22,19 +22,19 @@ done
 "#;
 
 /// A temporary folder and a process group, both ended on drop.
-pub struct Keeper {
+pub struct Watchdog {
     shell: Child,
     folder: PathBuf,
     /// Its id is the group's. It is reaped last, so that the id cannot be reused before the kill.
     leader: Option<Child>,
 }
 
-impl Keeper {
+impl Watchdog {
     pub fn start() -> Result<Self> {
         let Scratch { path, folders } = Scratch::create()?;
         let mut shell = Command::new("/bin/sh");
         shell
-            .args(["-c", SCRIPT, "queuecost-keeper"])
+            .args(["-c", SCRIPT, "queuecost-watchdog"])
             .args(folders.iter().map(|folder| folder.path()))
             .process_group(0);
         let shell =
@@ -47,7 +47,7 @@ impl Keeper {
         &self.folder
     }
 
-    /// Starts the first process, which lives as long as the keeper.
+    /// Starts the first process, which lives as long as the watchdog.
     pub fn lead(&mut self, command: &mut Command) -> std::io::Result<()> {
         let leader = self.leader.insert(command.process_group(0).spawn()?);
         writeln!(self.shell.stdin.as_mut().expect("it is piped"), "{}", leader.id())
@@ -59,7 +59,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Watchdog {
     fn drop(&mut self) {
         // Waiting closes the shell's input first.
         let _ = self.shell.wait();

@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 
 use super::policies::{self, InForce, OWN_PRIORITY};
 use super::{Existing, Runner, preflight};
-use crate::broker::{Access, Installation, PrivateBroker, PrivateSpec, Tenancy};
+use crate::broker::{Access, Installation, PrivateBroker, PrivateSpec, Workspace};
 use crate::error::{Error, Result};
 use crate::probe::Probe;
 use crate::rabbitmq::Version;
@@ -20,15 +20,15 @@ use crate::topology::{Namespace, Topology};
 const CONNECTIONS_PER_SOURCE: u64 = 12_000;
 const POLICY_NAME: &str = "queuecost";
 
-pub enum Ground {
+pub enum Ownership {
     Private(Box<Mutex<PrivateBroker>>),
-    Existing(Box<Tenancy>),
+    Existing(Box<Workspace>),
 }
 
-pub struct Site {
+pub struct BrokerUnderTest {
     pub access: Access,
     pub probe: Probe,
-    pub ground: Ground,
+    pub ownership: Ownership,
     pub in_force: InForce,
     statistics: Option<Statistics>,
 }
@@ -57,7 +57,7 @@ fn private_spec(scenario: &Scenario, connections: u64, version: Version) -> Priv
     }
 }
 
-impl Site {
+impl BrokerUnderTest {
     pub async fn open(runner: &Runner<'_>, scenario: &Scenario) -> Result<Self> {
         let topology = Topology::new(scenario, None, runner.shares());
         match runner.existing {
@@ -83,7 +83,7 @@ impl Site {
         let probe = Probe::open(access.clone(), Some(&broker), other_strategy).await?;
         preflight::check_broker(runner, topology, &access, &probe).await?;
         let in_force = policies::find(topology, &access, true).await?;
-        Ok(Self { access, probe, ground: Ground::Private(Mutex::new(broker).into()), in_force, statistics: None })
+        Ok(Self { access, probe, ownership: Ownership::Private(Mutex::new(broker).into()), in_force, statistics: None })
     }
 
     async fn move_in(runner: &Runner<'_>, existing: &Existing, topology: &Topology) -> Result<Self> {
@@ -96,39 +96,39 @@ impl Site {
         };
         let (mut access, mut probe, statistics) = runner.unless_interrupted(look).await?;
         // Not to be interrupted: it would leave a vhost behind.
-        let tenancy = Tenancy::take(&access, &existing.prefix).await?;
-        let vhost = &tenancy.claim.vhost;
+        let workspace = Workspace::take(&access, &existing.prefix).await?;
+        let vhost = &workspace.claim.vhost;
         access.amqp = access.amqp.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
         probe.enter_vhost(vhost);
         let vet = async {
             preflight::check_vhost(topology, &access).await?;
-            policies::find(&Topology::new(&topology.scenario, tenancy.namespace(), runner.shares()), &access, false)
+            policies::find(&Topology::new(&topology.scenario, workspace.namespace(), runner.shares()), &access, false)
                 .await
         };
         let in_force = match runner.unless_interrupted(vet).await {
             Ok(in_force) => in_force,
-            Err(error) => return tenancy.release().await.and(Err(error)),
+            Err(error) => return workspace.release().await.and(Err(error)),
         };
-        runner.observer.say(&match &tenancy.claim.prefix {
+        runner.observer.say(&match &workspace.claim.prefix {
             Some(prefix) => format!("working in vhost {vhost}, under the prefix {prefix}"),
             None => format!("working in the new vhost {vhost}"),
         });
         in_force.notes.iter().for_each(|note| runner.observer.say(note));
-        Ok(Self { access, probe, ground: Ground::Existing(tenancy.into()), in_force, statistics })
+        Ok(Self { access, probe, ownership: Ownership::Existing(workspace.into()), in_force, statistics })
     }
 
     /// Present when the vhost is not the run's own.
     pub fn namespace(&self) -> Option<Namespace> {
-        match &self.ground {
-            Ground::Private(_) => None,
-            Ground::Existing(tenancy) => tenancy.namespace(),
+        match &self.ownership {
+            Ownership::Private(_) => None,
+            Ownership::Existing(workspace) => workspace.namespace(),
         }
     }
 
     pub fn private(&self) -> Option<&Mutex<PrivateBroker>> {
-        match &self.ground {
-            Ground::Private(broker) => Some(broker),
-            Ground::Existing(_) => None,
+        match &self.ownership {
+            Ownership::Private(broker) => Some(broker),
+            Ownership::Existing(_) => None,
         }
     }
 
@@ -149,9 +149,9 @@ impl Site {
         if definition.is_empty() {
             return Ok(());
         }
-        let name = match &self.ground {
-            Ground::Private(_) => POLICY_NAME.to_owned(),
-            Ground::Existing(tenancy) => tenancy.claim.policy(),
+        let name = match &self.ownership {
+            Ownership::Private(_) => POLICY_NAME.to_owned(),
+            Ownership::Existing(workspace) => workspace.claim.policy(),
         };
         let (management, path) =
             (self.access.require_management()?, ["api", "policies", &self.access.amqp[0].uri.vhost, &name]);
@@ -167,9 +167,9 @@ impl Site {
 
     /// Where the run's objects could not be deleted its marks stay too, so that `clean` finds them.
     pub async fn close(self, tidy: Result<()>) -> Result<()> {
-        match self.ground {
-            Ground::Private(_) => Ok(()),
-            Ground::Existing(tenancy) => tidy.and(Ok(tenancy))?.release().await,
+        match self.ownership {
+            Ownership::Private(_) => Ok(()),
+            Ownership::Existing(workspace) => tidy.and(Ok(workspace))?.release().await,
         }
     }
 }

@@ -53,14 +53,14 @@ impl Claim {
     }
 }
 
-pub struct Tenancy {
+pub struct Workspace {
     pub claim: Claim,
     endpoint: Endpoint,
     management: Option<Http>,
     life: Option<lapin::Connection>,
 }
 
-impl Tenancy {
+impl Workspace {
     /// Takes a place. `stem` opens the name of the vhost, or of every object.
     pub async fn take(access: &Access, stem: &str) -> Result<Self> {
         let id = random_id();
@@ -74,16 +74,16 @@ impl Tenancy {
         } else {
             Claim { vhost: access.amqp[0].uri.vhost.clone(), prefix: Some(format!("{stem}.{id}.")), id }
         };
-        let mut tenancy = Self {
+        let mut workspace = Self {
             endpoint: access.amqp[0].in_vhost(&claim.vhost),
             management: access.management.clone(),
             claim,
             life: None,
         };
-        match tenancy.move_in().await {
-            Ok(()) => Ok(tenancy),
+        match workspace.move_in().await {
+            Ok(()) => Ok(workspace),
             Err(error) => {
-                let _ = tenancy.release().await;
+                let _ = workspace.release().await;
                 Err(error)
             }
         }

@@ -47,7 +47,7 @@ pub struct Answer {
     pub results: Option<(Report, Traffic)>,
 }
 
-pub struct Crew<'a> {
+pub struct Generators<'a> {
     pub generator: Generator,
     leader: Option<&'a Leader>,
     answers: RefCell<Vec<Answer>>,
@@ -55,7 +55,7 @@ pub struct Crew<'a> {
     in_step: Cell<bool>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> Generators<'a> {
     pub fn new(generator: Generator, leader: Option<&'a Leader>) -> Self {
         Self { generator, leader, answers: RefCell::default(), in_step: Cell::new(false) }
     }
