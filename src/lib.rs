@@ -8,6 +8,7 @@ pub mod client;
 pub mod engine;
 pub mod error;
 pub mod inspect;
+pub mod jobs;
 mod numerals;
 pub mod probe;
 pub mod protocol;

@@ -69,11 +69,11 @@ impl<'a> ScenarioRuns<'a> {
 }
 
 /// Whether a figure is the scenario's own doing. On a broker that was not started for it only growth is, and not that
-/// of RSS: a used node first fills the memory that earlier work has freed.
+/// of RSS or Erlang's total: a used node first fills the memory that earlier work has freed.
 pub fn is_own(metric: &Metric, run: &Run) -> bool {
     match metric.gauge.filter(|_| !run.broker.private) {
         None => true,
-        Some((Scope::Growth | Scope::PerWaitingMessage, Gauge::MemoryErlangBytes)) => {
+        Some((Scope::Growth | Scope::PerWaitingMessage, Gauge::MemoryObjectsBytes)) => {
             run.broker.version().erlang_total_is_real()
         }
         Some((Scope::Growth | Scope::PerWaitingMessage, gauge)) => !gauge.is_memory(),
@@ -85,7 +85,7 @@ pub fn is_own(metric: &Metric, run: &Run) -> bool {
 pub fn own_share(metric: &'static Metric, private: bool) -> &'static Metric {
     match metric.gauge.filter(|_| !private) {
         None => metric,
-        Some((_, gauge)) => Scope::Growth.of(if gauge.is_memory() { Gauge::MemoryErlangBytes } else { gauge }),
+        Some((_, gauge)) => Scope::Growth.of(if gauge.is_memory() { Gauge::MemoryObjectsBytes } else { gauge }),
     }
 }
 

@@ -57,7 +57,7 @@ impl Deletion {
             Outcome::NeverHeld
         } else if erlang.kept() < MEMORY_NOISE_BYTES.max(0.1 * erlang.added) {
             Outcome::Freed
-        } else if scenario.typical().queue_type() == "quorum"
+        } else if scenario.typical().parts().iter().any(|part| part.queue_type() == "quorum")
             && scenario.mean(log_kept).is_some_and(|share| share > 0.5)
         {
             Outcome::InLog

@@ -268,7 +268,8 @@ fn loss(baseline: &ScenarioRuns, candidate: &ScenarioRuns) -> Option<Judgement> 
     let lost = |scenario: &ScenarioRuns| {
         scenario.complete().filter_map(|run| Some(run.accounts?.lost as f64)).reduce(|a, b| a + b)
     };
-    let lost_now = lost(candidate).filter(|_| !candidate.typical().loss_expected)?;
+    let broken = candidate.complete().map(|run| run.broken_promises() as f64).sum();
+    let lost_now = lost(candidate).filter(|_| !candidate.typical().loss_expected).and(Some(broken))?;
     Some(Judgement {
         metric: LOSS.to_owned(),
         unit: Unit::Count,

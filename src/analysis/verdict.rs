@@ -68,7 +68,7 @@ impl Failure {
 }
 
 /// How a design did not carry its load. Counts are of copies.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Overload {
     /// `memory` and `disk`, or `resource` where the broker blocked a publisher between two readings.
     pub alarms: Vec<&'static str>,
@@ -82,14 +82,32 @@ pub struct Overload {
     pub limits: Vec<String>,
 }
 
-/// Absent if the design carried its load. What the scenario's own limits refuse or drop is by design.
-pub fn overload(run: &Run) -> Option<Overload> {
+/// Each group that did not carry its load, or else the whole run if it raised an alarm. A small group's failure
+/// would vanish in the totals.
+pub fn overloads(run: &Run) -> Vec<(&Run, Overload)> {
+    let alarms = alarms(run);
+    let is_short = |(_, it): &(&Run, Overload)| {
+        (it.not_accepted + it.still_waiting + it.dropped) as f64 > TOLERATED_SHARE * it.planned as f64
+    };
+    let short: Vec<_> = run.parts().iter().map(|part| (part, shortfall(part, &alarms))).filter(is_short).collect();
+    if !short.is_empty() || alarms.is_empty() {
+        return short;
+    }
+    // An alarm is meant if any group means to overload.
+    let blamed = run.parts().iter().find(|part| part.expects_overload()).unwrap_or(run);
+    let shortfalls =
+        if run.groups.is_empty() { shortfall(run, &alarms) } else { Overload { alarms, ..Overload::default() } };
+    vec![(blamed, shortfalls)]
+}
+
+/// What the scenario's own limits refuse or drop is by design.
+fn shortfall(run: &Run, alarms: &[&'static str]) -> Overload {
     let accounts = run.accounts.unwrap_or_default();
     let unsent = accounts.unsent * run.copies();
     let unless = |by_design: bool, copies: u64| if by_design { 0 } else { copies };
     let imposed = || run.removals.iter().filter(|removal| !removal.own);
-    let overload = Overload {
-        alarms: alarms(run),
+    Overload {
+        alarms: alarms.to_vec(),
         planned: accounts.expected + unsent,
         not_accepted: unsent
             + unless(run.loss_expected && !run.has_confirms(), accounts.unconfirmed)
@@ -100,9 +118,7 @@ pub fn overload(run: &Run) -> Option<Overload> {
         timeouts: run.figures.get(&Figure::Timeouts).map_or(0, |timeouts| *timeouts as u64),
         dropped: imposed().map(|removal| removal.messages).sum(),
         limits: imposed().map(|removal| removal.limit.clone()).collect(),
-    };
-    let short = (overload.not_accepted + overload.still_waiting + overload.dropped) as f64;
-    (!overload.alarms.is_empty() || short > TOLERATED_SHARE * overload.planned as f64).then_some(overload)
+    }
 }
 
 /// An alarm that was on before the run counts only if it blocked a publisher.
@@ -143,15 +159,26 @@ pub fn incomplete(scenario: &ScenarioRuns, run: &Run) -> Option<Failure> {
 
 /// Why one run fails, whatever its thresholds.
 pub fn of_run(scenario: &ScenarioRuns, run: &Run) -> Vec<Failure> {
-    let load = match &run.search {
-        _ if run.status != Status::Complete => None,
-        // A search overloads on purpose.
-        Some(search) => search.max_rate_per_s.is_none().then_some(Reason::NoRateHeld { p99_ms: search.target_p99_ms }),
-        None => overload(run).filter(|_| !run.expects_overload()).map(Reason::NotCarried),
+    let failure = |part: &Run, reason| {
+        let subject = subject(scenario, run);
+        let subject = if std::ptr::eq(part, run) { subject } else { format!("group {} of {subject}", part.scenario) };
+        Failure { subject, reason }
     };
-    let lost = Some(run.broken_promises()).filter(|lost| *lost > 0).map(|messages| Reason::Lost { messages });
-    let failures = lost.into_iter().chain(load).map(|reason| Failure { subject: subject(scenario, run), reason });
-    incomplete(scenario, run).into_iter().chain(failures).collect()
+    let mut failures = Vec::from_iter(incomplete(scenario, run));
+    for part in run.parts().iter().filter(|part| part.broken_promises() > 0) {
+        failures.push(failure(part, Reason::Lost { messages: part.broken_promises() }));
+    }
+    match &run.search {
+        _ if run.status != Status::Complete => {}
+        // A search overloads on purpose.
+        Some(search) if search.max_rate_per_s.is_some() => {}
+        Some(search) => failures.push(failure(run, Reason::NoRateHeld { p99_ms: search.target_p99_ms })),
+        None => {
+            let unmeant = overloads(run).into_iter().filter(|(part, _)| !part.expects_overload());
+            failures.extend(unmeant.map(|(part, overload)| failure(part, Reason::NotCarried(overload))));
+        }
+    }
+    failures
 }
 
 pub(super) fn of_thresholds(checks: &[Check]) -> impl Iterator<Item = Failure> {

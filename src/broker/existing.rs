@@ -45,6 +45,15 @@ pub(super) async fn greet(endpoints: &[Endpoint]) -> Result<Vec<Server>> {
     try_join_all(endpoints.iter().map(|endpoint| engine::greet::<Amqp>(endpoint, FIRST_CONTACT_DEADLINE))).await
 }
 
+/// A broker that somebody else runs, and the terms of using it.
+#[derive(Debug, Clone)]
+pub struct Existing {
+    pub address: Address,
+    /// Opens the name of whatever is created there.
+    pub prefix: String,
+    pub allow_alarms: bool,
+}
+
 impl Address {
     pub fn endpoints(&self) -> Result<Vec<Endpoint>> {
         let parse = |url: &String| {

@@ -116,10 +116,17 @@ impl Leftover {
         if claim.prefix.is_none() {
             return claim.delete_vhost(management).await;
         }
-        match management.delete(&["api", "policies", &claim.vhost, &claim.policy()]).await {
-            // A user who may not delete policies cannot have created one.
-            Err(failure) if !failure.is_denied() => return Err(failure.into()),
-            _ => {}
+        // A user who may not read or delete policies cannot have created one.
+        let policies: Vec<Value> = match management.json(&["api", "policies", &claim.vhost], &[]).await {
+            Err(failure) if failure.is_denied() => Vec::new(),
+            policies => policies?,
+        };
+        let names = policies.iter().filter_map(|policy| policy["name"].as_str());
+        for name in names.filter(|name| name.starts_with(&claim.policy())) {
+            match management.delete(&["api", "policies", &claim.vhost, name]).await {
+                Err(failure) if !failure.is_denied() => return Err(failure.into()),
+                _ => {}
+            }
         }
         let admin = Admin::open(&access.amqp[..1]).await?;
         admin.delete_queues(self.queues.len() as u32, |index| self.queues[index as usize].clone()).await?;

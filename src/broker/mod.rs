@@ -11,7 +11,7 @@ mod scratch;
 mod watchdog;
 mod workspace;
 
-pub use existing::Address;
+pub use existing::{Address, Existing};
 pub use http::{Http, HttpError};
 pub use install::Installation;
 pub use private::{PrivateBroker, PrivateSpec};

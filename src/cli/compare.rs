@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::gate_flags::GateFlags;
-use super::report::export_folder;
 use super::terminal;
 use crate::analysis::Analysis;
 use crate::error::{Exit, Result};
+use crate::jobs::report::export_folder;
 use crate::{report, results};
 
 #[derive(Debug, clap::Args)]

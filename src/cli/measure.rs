@@ -1,8 +1,7 @@
-//! What `run`, `plan` and `search` share: their flags, and running scenarios into a folder of results.
+//! What `run`, `plan` and `search` share: their flags, and printing what was measured.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use super::broker_flags::BrokerFlags;
 use super::gate_flags::GateFlags;
@@ -12,13 +11,14 @@ use super::signals::interrupts;
 use super::typed::Typed;
 use super::{block_on, terminal};
 use crate::analysis::Analysis;
+use crate::broker::Existing;
 use crate::error::{Context, Error, Exit, Result};
-use crate::results::{FORMAT_VERSION, Folder, Phase, PlanRequest, Results, Status};
-use crate::run::shares::{self, Leader, Sharing};
-use crate::run::{self, Existing, Runner};
-use crate::scenario::{Scenario, Span};
+use crate::jobs::measure::{Measurement, Outcome};
+use crate::results::GateSettings;
+use crate::run::shares::Sharing;
+use crate::scenario::Span;
 use crate::topology::Share;
-use crate::{probe, report, secrets};
+use crate::{report, secrets};
 
 const INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
 
@@ -88,13 +88,6 @@ fn plain_name<const LONGEST: usize>(text: &str) -> Result<String, String> {
     }
 }
 
-/// What the verb adds to a plain run.
-#[derive(Default)]
-pub struct Purpose {
-    pub plan: Option<PlanRequest>,
-    pub search: Option<Duration>,
-}
-
 impl MeasureFlags {
     fn existing(&self, typed: &Typed) -> Result<Option<Existing>> {
         let tls = |flag: &str| flag.starts_with("tls_");
@@ -125,28 +118,12 @@ impl MeasureFlags {
         Ok(Some(Sharing { run_id, share: Share { index, count }, patience: self.share_timeout.0 }))
     }
 
-    fn empty_results(&self, scenarios: &[Scenario], purpose: &Purpose) -> Result<Results> {
+    fn gate(&self) -> Result<Option<GateSettings>> {
         let gate = self.gating.settings()?;
-        if self.gate && scenarios.len() < 2 {
-            return Err(Error::input("--gate needs a second scenario to hold against the first")
-                .help("add one, or use `compare` with a saved run"));
-        }
         if !self.gate && gate != Default::default() {
             return Err(Error::input("--strict and --tolerance tune the gate").help("add --gate"));
         }
-        let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
-        Ok(Results {
-            format_version: FORMAT_VERSION,
-            queuecost_version: env!("CARGO_PKG_VERSION").to_owned(),
-            started_at: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
-            command: repeatable(arguments),
-            host: probe::host()?,
-            runs: Vec::new(),
-            planned_runs: scenarios.len() * self.repeat as usize,
-            interrupted: false,
-            gate: self.gate.then_some(gate),
-            plan: purpose.plan.clone(),
-        })
+        Ok(self.gate.then_some(gate))
     }
 }
 
@@ -163,69 +140,28 @@ fn repeatable(mut arguments: impl Iterator<Item = String>) -> Vec<String> {
     kept
 }
 
-/// A B B A A B: each scenario's turns are centred on the same time, so that drift favours none.
-fn interleaved(scenarios: usize, repeats: u32) -> impl Iterator<Item = (usize, u32)> {
-    (1..=repeats).flat_map(move |repeat| {
-        (0..scenarios).map(move |turn| (if repeat % 2 == 1 { turn } else { scenarios - 1 - turn }, repeat))
-    })
-}
-
-/// Runs the scenarios, saving after each, and prints the report.
-pub fn measure(flags: &MeasureFlags, typed: &Typed, scenarios: &[Scenario], purpose: &Purpose) -> Result<Exit> {
-    let (existing, sharing, mut results) =
-        (flags.existing(typed)?, flags.sharing()?, flags.empty_results(scenarios, purpose)?);
-    let sweeps_broker = |scenario: &Scenario| scenario.origin.sweep.keys().any(|key| key.starts_with("broker."));
-    if existing.is_some() && scenarios.iter().any(sweeps_broker) {
-        return Err(Error::input("a sweep of [broker] keys needs private brokers, and --url gives an existing one"));
-    }
+/// Carries a measurement out as the flags say, and prints the report.
+pub fn measure(flags: &MeasureFlags, typed: &Typed, what: Measurement) -> Result<Exit> {
+    let measurement = Measurement {
+        existing: flags.existing(typed)?,
+        sharing: flags.sharing()?,
+        gate: flags.gate()?,
+        further_repeats: flags.repeat - 1,
+        out: flags.out.clone(),
+        command: repeatable(std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned())),
+        ..what
+    };
     let progress = Progress::new(flags.serve_metrics)?;
     block_on(async {
-        let interrupt = interrupts()?;
-        let alone = Runner {
-            existing: existing.as_ref(),
-            leader: None,
-            search: purpose.search,
-            observer: &progress,
-            interrupt: &interrupt,
-        };
-        run::check_before_starting(&alone, scenarios, sharing.as_ref().map_or(1, |sharing| sharing.share.count))
-            .await?;
-        let shared = match (&sharing, &existing) {
-            (Some(sharing), Some(existing)) if sharing.share.index > 0 => {
-                return shares::follow(&alone, existing, sharing, scenarios).await;
-            }
-            (Some(_), None) => {
-                return Err(Error::input("--shares needs a broker that every machine can reach").help("add --url"));
-            }
-            (sharing, existing) => sharing.as_ref().zip(existing.as_ref()),
-        };
-        let folder = flags.out.as_deref().map_or_else(|| Folder::claim_dated(Path::new("results")), Folder::claim)?;
-        let leader = match shared {
-            Some((sharing, existing)) => Some(Leader::open(existing, sharing, scenarios).await?),
-            None => None,
-        };
-        let outcome = run_all(
-            &Runner { leader: leader.as_ref(), ..alone },
-            &progress,
-            scenarios,
-            flags.repeat,
-            &folder,
-            &mut results,
-        )
-        .await;
+        let outcome = measurement.run(&progress, &interrupts()?).await;
         progress.finish();
-        if let Some(leader) = &leader {
-            leader.end(outcome.is_ok() && results.runs.iter().all(|run| run.status == Status::Complete)).await;
-        }
-        if results.runs.is_empty() {
-            // Only an empty folder can be removed this way.
-            let _ = flags.out.is_none().then(|| std::fs::remove_dir(folder.path()));
-            return outcome.map(|()| Exit::Done);
-        }
+        let Some(Outcome { results, folder, broke_off }) = outcome? else {
+            return Ok(Exit::Done);
+        };
         terminal::say(format_args!("results are in {}", folder.path().display()));
         let analysis = Analysis::of(&results);
         let (mut exit, printed) = (analysis.exit(), terminal::print(report::printed(&analysis, flags.json)));
-        if let Err(error) = outcome.and(printed) {
+        if let Some(error) = broke_off.or(printed.err()) {
             terminal::fail(&error);
             exit = exit.max(Exit::NotValid);
         }
@@ -236,46 +172,9 @@ pub fn measure(flags: &MeasureFlags, typed: &Typed, scenarios: &[Scenario], purp
     })
 }
 
-async fn run_all(
-    runner: &Runner<'_>,
-    progress: &Progress,
-    scenarios: &[Scenario],
-    repeats: u32,
-    folder: &Folder,
-    results: &mut Results,
-) -> Result<()> {
-    let save =
-        |results: &Results| folder.save(results).and_then(|()| report::write_all(folder, &Analysis::of(results)));
-    let total = scenarios.len() * repeats as usize;
-    for (turn, (index, repeat)) in interleaved(scenarios.len(), repeats).enumerate() {
-        progress.begin(&scenarios[index].full_name(), turn + 1, total);
-        let run = match runner.measure(&scenarios[index], repeat).await {
-            Ok(run) => run,
-            Err(error) if results.runs.is_empty() => return Err(error),
-            // Saved as a run with nothing in it, so that the folder cannot pass for the whole comparison.
-            Err(error) => run::never_started(&scenarios[index], repeat, &error),
-        };
-        let broke_off = (run.status != Status::Complete && run.checkpoint(Phase::Deleted).is_none())
-            .then(|| Error::run(format!("{}: {}", run.scenario, run.reasons.join("; "))));
-        results.interrupted = broke_off.is_some() && runner.interrupt.is_cancelled();
-        results.runs.push(run);
-        save(results)?;
-        // What broke one run on an existing broker would break the next; a private broker starts afresh.
-        if let Some(error) = broke_off.filter(|_| runner.existing.is_some() || runner.interrupt.is_cancelled()) {
-            return Err(error);
-        }
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn repeats_go_there_and_back() {
-        assert_eq!(interleaved(2, 3).collect::<Vec<_>>(), [(0, 1), (1, 1), (1, 2), (0, 2), (0, 3), (1, 3)]);
-    }
 
     #[test]
     fn the_saved_command_holds_no_password_and_no_folder() {

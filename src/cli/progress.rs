@@ -37,13 +37,6 @@ impl Progress {
         })
     }
 
-    pub fn begin(&self, scenario: &str, turn: usize, total: usize) {
-        self.scenario.replace(scenario.to_owned());
-        self.line.reset_elapsed();
-        self.line.set_message("preparing the broker");
-        self.write(&format!("[{turn}/{total}] {scenario}"));
-    }
-
     pub fn finish(&self) {
         self.line.finish_and_clear();
     }
@@ -55,6 +48,13 @@ impl Progress {
 }
 
 impl Observer for Progress {
+    fn begin(&self, scenario: &str, turn: usize, total: usize) {
+        self.scenario.replace(scenario.to_owned());
+        self.line.reset_elapsed();
+        self.line.set_message("preparing the broker");
+        self.write(&format!("[{turn}/{total}] {scenario}"));
+    }
+
     fn say(&self, line: &str) {
         self.write(&format!("  {line}"));
     }

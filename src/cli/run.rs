@@ -1,8 +1,9 @@
 //! `run`: measure scenarios, and compare them with the first.
 
-use super::measure::{MeasureFlags, Purpose, measure};
+use super::measure::{MeasureFlags, measure};
 use super::typed::Typed;
 use crate::error::{Exit, Result};
+use crate::jobs::measure::Measurement;
 use crate::scenario::{self, bundled};
 
 #[derive(clap::Args)]
@@ -23,6 +24,6 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, typed: &Typed) -> Result<Exit> {
-    let scenarios = scenario::load(&args.scenarios, &args.flags.changes.overrides())?;
-    measure(&args.flags, typed, &scenarios, &Purpose::default())
+    let workloads = scenario::load(&args.scenarios, &args.flags.changes.overrides())?;
+    measure(&args.flags, typed, Measurement { workloads, ..Measurement::default() })
 }

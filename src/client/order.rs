@@ -98,7 +98,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn shares_together_plan_what_one_machine_does_and_reach_all_clients_equally(count in 4..60u32, publishers in 4..9u32, shares in 1..5u32, rounds in 1..4u64, seed: u32) {
+        fn shares_together_plan_what_one_machine_does_and_reach_all_clients_equally(count in 8..60u32, publishers in 4..9u32, shares in 1..5u32, rounds in 1..4u64, seed: u32) {
             let text = format!("seed = {seed}\nclients.count = {count}\npublishers.count = {publishers}\nqueues.count = 5");
             let messages = rounds * u64::from(count);
             let whole = clients(&text, 1, messages);

@@ -102,7 +102,7 @@ impl<R: Role> Client<R> {
             (State::Connecting, Event::LoggedIn(server)) => {
                 let tick_ns = u64::from(server.heartbeat_s) * SECOND_NS / 2;
                 let heartbeat = Heartbeat { tick_ns, next_ns: cx.now_ns + tick_ns, wrote: false, silent_ticks: 0 };
-                (self.state, self.tries) = (State::Connected(Some(heartbeat).filter(|_| tick_ns > 0)), 0);
+                (self.state, self.tries) = (State::Connected((tick_ns > 0).then_some(heartbeat)), 0);
                 self.role.connected(cx);
             }
             (State::Connecting, Event::Lost(error)) => self.try_next_node(*error, cx),

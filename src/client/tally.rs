@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::ledger::Unsettled;
 use super::limits::Removable;
 use crate::results::{Histogram, Timing, Worker};
+use crate::scenario::{Ack, QueueType, Scenario};
 
 /// Declares counts that merge field by field, each in its own way.
 macro_rules! counts {
@@ -48,6 +49,8 @@ counts! {
         foreign: saturating_add,
         /// Being worked on now.
         in_hand: saturating_add,
+        /// In the queues now, unless something took them unseen. The generator works it out from the others.
+        waiting: saturating_add,
         crashes: saturating_add,
         timeouts: saturating_add,
         reconnects: saturating_add,
@@ -78,7 +81,27 @@ counts! {
     }
 }
 
+impl std::iter::Sum for Counters {
+    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
+        each.fold(Self::default(), |mut all, one| {
+            all.merge(&one);
+            all
+        })
+    }
+}
+
 impl Counters {
+    #[must_use]
+    pub fn with_waiting(self, scenario: &Scenario) -> Self {
+        let accepted = self.published.saturating_sub(self.in_flight + self.refused) * scenario.copies();
+        let waiting = match (scenario.queues.kind, scenario.consumers.ack) {
+            (QueueType::Stream, _) => accepted / scenario.readers_per_queue(),
+            (_, Ack::Auto) => accepted.saturating_sub(self.delivered),
+            _ => accepted.saturating_sub(self.acked + self.dead_lettered),
+        };
+        Self { waiting, ..self }
+    }
+
     /// The traffic `part` of the way from these counts to later ones.
     pub fn towards(&self, later: &Self, part: f64) -> Self {
         let between = |count: fn(&Self) -> u64| {
@@ -86,11 +109,9 @@ impl Counters {
         };
         Self {
             published: between(|counts| counts.published),
-            in_flight: between(|counts| counts.in_flight),
-            refused: between(|counts| counts.refused),
+            waiting: between(|counts| counts.waiting),
             delivered: between(|counts| counts.delivered),
             acked: between(|counts| counts.acked),
-            dead_lettered: between(|counts| counts.dead_lettered),
             ..*later
         }
     }

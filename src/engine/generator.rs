@@ -1,4 +1,4 @@
-//! One share's publishers and consumers, and the stages that a run takes them through.
+//! One group's publishers and consumers on one share, and the stages that a run takes them through.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -107,7 +107,7 @@ impl Generator {
     /// `rate` is the most that will be asked of it; absent, that is as much as it can do.
     pub fn new(
         topology: Topology,
-        endpoints: Vec<Endpoint>,
+        endpoints: Arc<[Endpoint]>,
         share: Share,
         epoch: Instant,
         rate: Option<f64>,
@@ -120,7 +120,7 @@ impl Generator {
             rate.map_or(cores, |rate| ((rate * weight / MESSAGES_PER_THREAD_PER_S).ceil() as usize).clamp(1, cores));
         let (clock, stop) = (Clock(epoch), CancellationToken::new());
         Ok(Self {
-            endpoints: endpoints.into(),
+            endpoints,
             share,
             clock,
             _stop_threads: stop.clone().drop_guard(),
@@ -240,14 +240,14 @@ impl Generator {
         self.send(self.next_message.replace(end)..end, None, Pacing::Backlog).await;
     }
 
-    /// The time from asking for a load until its warm-up starts.
+    /// The least time from asking for a load until its warm-up can start.
     pub fn lead(&self) -> Duration {
         LEAD + LEAD_PER_PUBLISHER * self.shared.topology.scenario.publishers.count
     }
 
     /// Runs one load. Its measured window and its timings replace those of any load before.
-    pub async fn load(&self, profile: &Profile) -> Result<()> {
-        let start_ns = self.clock.now_ns() + self.lead().as_nanos() as u64;
+    pub async fn load(&self, profile: &Profile, lead: Duration) -> Result<()> {
+        let start_ns = self.clock.now_ns() + lead.as_nanos() as u64;
         let window = start_ns + profile.warmup.as_ns()..start_ns + profile.warmup.as_ns() + profile.duration.as_ns();
         for mut tally in self.threads.iter().map(|thread| thread.tally()) {
             (tally.window, tally.histograms) = Default::default();
@@ -354,6 +354,9 @@ impl Generator {
     /// Waits until every message is settled, or the drain has stalled or outlasted all that the scenario explains.
     /// The dead-letter queue is read only now, so that what it held shows in the load's figures.
     pub async fn drain(&self) -> Result<()> {
+        if self.shared.topology.scenario.consumers_per_queue() == 0 {
+            return Ok(());
+        }
         self.subscribe().await?;
         self.open_dead_letters().await?;
         let (topology, started) = (&self.shared.topology, Instant::now());
@@ -368,7 +371,7 @@ impl Generator {
     /// Reads the dead-letter queue for as long as messages come from it.
     pub async fn read_dead_letters(&self) -> Result<()> {
         self.open_dead_letters().await?;
-        let mut seen = None;
+        let mut seen = self.dead_letter_reader.borrow().is_empty().then(|| self.counters());
         while seen.replace(self.counters()) != Some(self.counters()) {
             sleep(DEAD_LETTER_LULL).await;
         }
@@ -395,10 +398,8 @@ impl Generator {
     }
 
     pub fn counters(&self) -> Counters {
-        self.threads.iter().fold(Counters::default(), |mut all, thread| {
-            all.merge(&thread.tally().counters);
-            all
-        })
+        let counters: Counters = self.threads.iter().map(|thread| thread.tally().counters).sum();
+        counters.with_waiting(&self.shared.topology.scenario)
     }
 
     /// The counters, starting `oldest_ns` afresh.

@@ -301,7 +301,7 @@ mod tests {
             [durable, rejects_when_full, dead_letters, acknowledges] in any::<[bool; 4]>(),
             (messages, bytes, prefetch) in (0..1u64 << 30, 0..1u64 << 40, 0..3u64),
         ) {
-            let overflow = Some(Overflow::RejectPublish).filter(|_| rejects_when_full);
+            let overflow = rejects_when_full.then_some(Overflow::RejectPublish);
             let bounds = Some(Bounds { message_ttl_ms, max_length, overflow, dead_letters, ..Bounds::default() });
             let traffic = Some(Traffic { messages, message_bytes: Some(bytes), ..Traffic::default() });
             let queue = |index| Queue { kind, durable, bounds, traffic: traffic.clone(), ..Queue::named(format!("acme.{}", 700 + index)) };
@@ -311,7 +311,7 @@ mod tests {
             let model = Model::of(&survey, &Audit::of(&survey, &Budgets::default())).unwrap();
             for (sharded, queues) in [(false, count), (true, count.min(32))] {
                 let source = Source { path: "draft.toml".into(), text: model.scenario(sharded) };
-                prop_assert_eq!(expand(&source, &Overrides::default()).unwrap()[0].queue_count() as usize, queues);
+                prop_assert_eq!(expand(&source, &Overrides::default()).unwrap()[0].groups[0].queue_count() as usize, queues);
                 prop_assert!(!source.text.contains("acme"));
             }
         }

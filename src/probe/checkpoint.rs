@@ -175,10 +175,19 @@ impl Probe {
             if let Some(erlang) = erlang {
                 node.gauges.entry(Gauge::MemoryErlangBytes).or_insert(erlang);
             }
+            let of_objects = categories.iter().filter(|(name, _)| belongs_to_objects(name)).map(|(_, bytes)| *bytes);
+            node.gauges.extend(of_objects.reduce(|a, b| a + b).map(|bytes| (Gauge::MemoryObjectsBytes, bytes)));
             categories.into_iter().for_each(|(name, bytes)| *all.entry(name).or_default() += bytes);
         }
         all
     }
+}
+
+/// The other categories are the node's own processes and tables, which stay as large as their busiest moment made them.
+fn belongs_to_objects(category: &str) -> bool {
+    ["connection_", "queue_", "quorum_", "stream_queue_", "binary", "msg_index"]
+        .iter()
+        .any(|start| category.starts_with(start))
 }
 
 /// Each node's medians, the cluster's spread, and whether RSS was moving.

@@ -70,7 +70,7 @@ fn costs(comparison: &Comparison) -> impl Iterator<Item = (&'static Metric, &'st
         let noun = match metric.gauge? {
             (Scope::Steady, _) => "steady memory",
             (Scope::Peak, _) => "peak memory",
-            (_, Gauge::MemoryErlangBytes) => "Erlang memory",
+            (_, Gauge::MemoryObjectsBytes) => "object memory",
             _ => COSTS.into_iter().find(|(cost, _)| *cost == gauge)?.1,
         };
         Some((metric, noun))
@@ -135,7 +135,7 @@ fn contrasts(comparison: &Comparison, scenarios: &[&ScenarioRuns]) -> Vec<String
                     continue;
                 }
                 Some((Scope::Largest, Gauge::MemoryErlangBytes)) => continue,
-                Some((Scope::PerWaitingMessage, _)) | None => metric.name.split('.').next().unwrap_or_default(),
+                Some((Scope::PerWaitingMessage, _)) | None => metric.name.rsplit_once('.').unwrap_or_default().0,
                 Some(_) => metric.name.rsplit('.').next().unwrap_or_default(),
             };
             spreads.push((spread, family, format!("{label}: {}.", range(metric, (low, lowest), (high, highest)))));
@@ -194,7 +194,8 @@ fn search(scenario: &ScenarioRuns) -> Option<String> {
     };
     Some(match scenario.estimate(|run| read(run, "search.max_rate_per_s")) {
         Some(rate) => {
-            let rate = format::estimate(rate, Unit::PerSecond);
+            let whose = search.group.as_ref().map(|group| format!(" in group {group}")).unwrap_or_default();
+            let rate = format::estimate(rate, Unit::PerSecond) + &whose;
             format!("{} held a p99 latency of {target} up to {rate}. {limit}", scenario.sentence_name())
         }
         None => {

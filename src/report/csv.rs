@@ -69,7 +69,7 @@ pub fn summary(results: &Results) -> Vec<u8> {
         for (name, words) in facts(run) {
             push(name, words, Some(1.0));
         }
-        for metric in metric::all().filter(|metric| listed(metric, run)) {
+        for metric in metric::of([run]).filter(|metric| listed(metric, run)) {
             push(&metric.name, metric.unit.to_string(), metric.read(run));
         }
     }
@@ -100,7 +100,7 @@ pub fn comparison(comparison: &Comparison) -> Vec<u8> {
         record.resize(width, String::new());
         records.push(record);
     }
-    for metric in metric::all().filter(|metric| runs().any(|run| listed(metric, run))) {
+    for metric in metric::of(runs()).filter(|metric| runs().any(|run| listed(metric, run))) {
         let read = |run: &Run| metric.read(run);
         let figures: Vec<_> = scenarios.iter().map(|scenario| scenario.estimate(read)).collect();
         let ratios: Vec<_> = scenarios.iter().map(|scenario| comparison.ratio(scenario, metric)).collect();

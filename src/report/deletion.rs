@@ -61,7 +61,9 @@ fn describe(scenario: &ScenarioRuns, deletion: &Deletion) -> String {
         "In {}, on RabbitMQ {}, after deleting {} with {}: {}; {}; Erlang processes changed by {}. {why}{}",
         scenario.sentence_name(),
         run.broker.rabbitmq_version,
-        counted(run.shape.queues, &format!("{} queue", run.queue_type())),
+        list(&Vec::from_iter(
+            run.parts().iter().map(|part| counted(part.shape.queues, &format!("{} queue", part.queue_type())))
+        )),
         counted(held, "message"),
         course("the Erlang total", deletion.erlang),
         course("RSS", deletion.rss),

@@ -7,7 +7,7 @@ use super::table::{Kind, Table, Tone};
 use crate::analysis::answer::{backlog_only, change};
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::stats;
-use crate::results::metric::Unit;
+use crate::results::metric::{self, Unit};
 use crate::results::{Accounts, Gauge, Phase, Run};
 
 /// A gauge as a table names it.
@@ -114,29 +114,34 @@ pub fn nodes(comparison: &Comparison) -> Option<Table> {
 }
 
 /// Where messages ended up. Summed over every run, complete or not, so that nothing hides a loss.
-pub fn accounts(comparison: &Comparison) -> Option<Table> {
+pub fn accounts<'a>(comparison: &Comparison<'a>) -> Option<Table> {
     let runs = || comparison.scenarios.iter().flat_map(|scenario| &scenario.runs);
     let repeated = comparison.scenarios.iter().any(|scenario| scenario.runs.len() > 1);
     let mut table =
         by_scenario(if repeated { "Messages, over all repeats" } else { "Messages" }, &comparison.scenarios);
-    let mut names = IndexSet::new();
-    for accounts in runs().filter_map(|run| run.accounts).filter(|accounts| *accounts != Accounts::default()) {
-        let telling = |&(name, count): &(&str, u64)| match name {
-            "published" | "acked" | "lost" => true,
-            "confirmed" | "expected" => count != accounts.published,
-            _ => count > 0,
-        };
-        names.extend(accounts.counts().into_iter().filter(telling).map(|(name, _)| name));
-    }
-    for (index, (name, _)) in Accounts::default().counts().into_iter().enumerate() {
-        let total = |scenario: &ScenarioRuns| {
-            let counts = scenario.runs.iter().filter_map(|run| Some(run.accounts?.counts()[index].1 as f64));
-            format::optional(counts.reduce(|a, b| a + b), Unit::Count)
-        };
-        if names.contains(name) {
-            let broken = name == "lost" && runs().any(|run| run.broken_promises() > 0);
-            let label = if name == "expected" { "copies expected".to_owned() } else { name.replace('_', "-") };
-            table.push(if broken { Tone::Bad } else { Tone::Plain }, label, comparison.scenarios.iter().map(total));
+    for group in [None].into_iter().chain(metric::groups(runs().copied()).into_iter().map(Some)) {
+        let part = |run: &&'a Run| group.map_or(Some(*run), |name| run.group(name));
+        let mut names = IndexSet::new();
+        for accounts in runs().filter_map(|run| part(run)?.accounts).filter(|accounts| *accounts != Accounts::default())
+        {
+            let telling = |&(name, count): &(&str, u64)| match name {
+                "published" | "acked" | "lost" => true,
+                "confirmed" | "expected" => count != accounts.published,
+                _ => count > 0,
+            };
+            names.extend(accounts.counts().into_iter().filter(telling).map(|(name, _)| name));
+        }
+        for (index, (name, _)) in Accounts::default().counts().into_iter().enumerate() {
+            let total = |scenario: &ScenarioRuns<'a>| {
+                let counts = scenario.runs.iter().filter_map(|run| Some(part(run)?.accounts?.counts()[index].1 as f64));
+                format::optional(counts.reduce(|a, b| a + b), Unit::Count)
+            };
+            if names.contains(name) {
+                let broken = name == "lost" && runs().filter_map(part).any(|run| run.broken_promises() > 0);
+                let label = if name == "expected" { "copies expected".to_owned() } else { name.replace('_', "-") };
+                let label = group.map(|group| format!("{group}: ")).unwrap_or_default() + &label;
+                table.push(if broken { Tone::Bad } else { Tone::Plain }, label, comparison.scenarios.iter().map(total));
+            }
         }
     }
     table.filled()

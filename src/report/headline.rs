@@ -27,7 +27,7 @@ const ROWS: &[(&str, &str, When)] = &[
     ("Memory (RSS), peak", "peak.memory_rss_bytes", When::Measured),
     ("Memory (RSS), steady", "steady.memory_rss_bytes", When::Measured),
     ("Memory (Erlang), total", "largest.memory_erlang_bytes", When::Measured),
-    ("Memory (Erlang), growth", "growth.memory_erlang_bytes", When::Run(shared)),
+    ("Memory (objects), growth", "growth.memory_objects_bytes", When::Run(shared)),
     ("Memory (RSS), growth", "growth.memory_rss_bytes", When::Run(shared)),
     ("Erlang processes, total", "largest.erlang_processes", When::Measured),
     ("Erlang processes, growth", "growth.erlang_processes", When::Run(shared)),
@@ -123,20 +123,23 @@ fn uneven(run: &Run) -> bool {
 }
 
 /// The label and metric of each row that these scenarios call for. The first is the headline.
-pub fn rows(comparison: &Comparison) -> Vec<(&'static str, &'static Metric)> {
-    let wanted = |name: &str, when: When| {
-        comparison.scenarios.iter().flat_map(ScenarioRuns::shown).any(|run| match (read(run, name), when) {
-            (None, _) => false,
-            (Some(_), When::Measured) => true,
-            (Some(value), When::Above(least)) => value > least,
-            (Some(_), When::Run(holds)) => holds(run),
-        })
+pub fn rows(comparison: &Comparison) -> Vec<(String, &'static Metric)> {
+    let runs = || comparison.scenarios.iter().flat_map(ScenarioRuns::shown);
+    let wanted = |run: &Run, name: &str, when: When| match (read(run, name), when) {
+        (None, _) => false,
+        (Some(_), When::Measured) => true,
+        (Some(value), When::Above(least)) => value > least,
+        (Some(_), When::Run(holds)) => holds(run),
     };
-    let mut rows: Vec<_> = ROWS
-        .iter()
-        .filter(|(_, name, when)| wanted(name, *when))
-        .map(|&(label, name, _)| (label, known(name)))
-        .collect();
+    let whole = ROWS.iter().filter(|(_, name, when)| runs().any(|run| wanted(run, name, *when)));
+    let mut rows: Vec<_> = whole.map(|&(label, name, _)| (label.to_owned(), known(name))).collect();
+    for group in metric::groups(runs()) {
+        let parts = || runs().filter_map(|run| run.group(group));
+        let own = ROWS.iter().filter(|(_, name, when)| parts().any(|part| wanted(part, name, *when)));
+        rows.extend(
+            own.filter_map(|(label, name, _)| Some((format!("{group}: {label}"), known(name).of_group(group)?))),
+        );
+    }
     if !comparison.private() {
         let costs = comparison.costs();
         rows.sort_by_key(|(_, metric)| !costs.iter().any(|(_, cost)| cost.name == metric.name));
@@ -178,7 +181,7 @@ pub fn table(comparison: &Comparison) -> Option<Table> {
     for (index, (label, metric)) in rows.iter().enumerate() {
         let steady = matches!(metric.gauge, Some((Scope::Steady, _)));
         let estimated = steady && scenarios.iter().any(estimated);
-        let label = if estimated { format!("{label} (estimate)") } else { (*label).to_owned() };
+        let label = if estimated { format!("{label} (estimate)") } else { label.clone() };
         let tone = if index == 0 || (steady && comparison.private()) { Tone::Headline } else { Tone::Plain };
         push(tone, &label, &|scenario| {
             let figure = stats::mean(&scenario.shown().filter_map(|run| metric.read(run)).collect::<Vec<_>>());
@@ -231,8 +234,10 @@ fn notes(comparison: &Comparison, ratios: bool) -> Vec<String> {
     }
     if !comparison.private() {
         let memory = match comparison.memory_gauge() {
-            Some(_) => "so memory is compared on the growth of Erlang's total",
-            None => "and before RabbitMQ 4.1 Erlang's total is not real memory, so memory has no ratio",
+            Some(_) => "so memory is compared on its objects: what queues, connections and messages hold",
+            None => {
+                "and only the management API of RabbitMQ 4.1 or later gives a figure free of that, so memory has no ratio"
+            }
         };
         notes.push(format!(
             "The broker was not started for this run, so only growth over the baseline is the scenario's own. A used \

@@ -39,11 +39,15 @@ pub fn render(scenario: &ScenarioRuns) -> Result<Vec<u8>> {
     for run in &scenario.runs {
         let length = run.figures.get(&Figure::LoadTime).and_then(|seconds| Duration::try_from_secs_f64(*seconds).ok());
         let length = length.unwrap_or(Duration::from_secs(1));
-        for (timing, histogram) in run.histograms.iter().filter(|(_, histogram)| !histogram.0.is_empty()) {
-            let tag = match (run.status, timing) {
-                (Status::Complete, Timing::Latency) => None,
-                (Status::Complete, _) => Some(timing.to_string()),
-                (status, _) => Some(format!("{status}.{timing}")),
+        let named = run.groups.iter().map(|group| (format!("group.{}.", group.scenario), group));
+        let parts = [(String::new(), *run)].into_iter().chain(named);
+        let all = parts.flat_map(|(prefix, part)| {
+            part.histograms.iter().map(move |(timing, histogram)| (format!("{prefix}{timing}"), histogram))
+        });
+        for (name, histogram) in all.filter(|(_, histogram)| !histogram.0.is_empty()) {
+            let tag = match run.status {
+                Status::Complete => Some(name).filter(|name| *name != Timing::Latency.to_string()),
+                status => Some(format!("{status}.{name}")),
             };
             writer
                 .write_histogram(&nanoseconds(histogram)?, start, length, tag.as_deref().and_then(Tag::new))

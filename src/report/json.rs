@@ -141,7 +141,7 @@ fn summarise<'a>(comparison: &Comparison, scenario: &ScenarioRuns<'a>) -> Scenar
         status: scenario.status(),
         shape: scenario.typical().shape,
         runs: repeats(scenario),
-        metrics: metric::all().filter_map(figure).collect(),
+        metrics: metric::of(scenario.runs.iter().copied()).filter_map(figure).collect(),
     }
 }
 

@@ -92,7 +92,7 @@ pub fn causes(scenario: &ScenarioRuns, gauge: Gauge) -> Option<String> {
         format!("{} moved it by less than the {} that an idle node does", list(&faint), bytes(MEMORY_NOISE_BYTES))
     });
     let so_far: Vec<_> = (!clear.is_empty()).then(|| clauses(&clear)).into_iter().chain(faint).collect();
-    let memory = if gauge == Gauge::MemoryRssBytes { "memory" } else { "the Erlang total" };
+    let memory = if gauge == Gauge::MemoryRssBytes { "memory" } else { "object memory" };
     let mut sentences = vec![format!(
         "In {}, {memory} started at {}; {}.",
         scenario.sentence_name(),

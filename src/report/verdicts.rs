@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::details::capitalised;
 use super::format;
 use super::table::{Kind, Table, Tone};
 use crate::analysis::Analysis;
@@ -42,7 +43,7 @@ fn pass(analysis: &Analysis) -> Finding {
     let (runs, gate) = (&analysis.results.runs, analysis.gate.as_ref().map(Gate::verdict));
     let load = if runs.iter().any(|run| run.search.is_some()) {
         "a rate held"
-    } else if runs.iter().any(|run| verdict::overload(run).is_some()) {
+    } else if runs.iter().any(|run| !verdict::overloads(run).is_empty()) {
         "the only overload was meant"
     } else {
         "every design carried its load"
@@ -93,7 +94,7 @@ pub fn describe(Failure { subject, reason }: &Failure) -> String {
         Reason::Threshold(check) => format!("{subject} missed a threshold: {}.", describe_check(check)),
         Reason::Regressed(judged) => format!("{subject} regressed: {}.", describe_judgement(judged)),
         Reason::GateUndecided => "the gate cannot tell a regression from noise, and --strict is set.".to_owned(),
-        Reason::NoPlan { why } => format!("{why}."),
+        Reason::NoPlan { why } => format!("{}.", capitalised(why)),
         Reason::NoSteadyState => format!("{subject} reaches no steady state, so no node is large enough for it."),
         Reason::DoesNotFit { clients, resource } => {
             format!("{subject} does not fit with {}: it reaches the {resource}.", format::counted(*clients, "client"))

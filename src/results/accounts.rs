@@ -65,6 +65,18 @@ impl Discards {
     }
 }
 
+impl std::ops::Add for Accounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        macro_rules! sums {
+            ($($field:ident)*) => { Self { $($field: self.$field + other.$field),* } };
+        }
+        sums!(published unsent confirmed expected acked dead_lettered rejected unroutable dropped remaining unconfirmed
+            lost redelivered duplicated deduplicated reordered failed foreign)
+    }
+}
+
 impl Accounts {
     /// The ends that a copy can meet; each copy meets exactly one.
     pub fn outcomes(&self) -> [(&'static str, u64); 8] {

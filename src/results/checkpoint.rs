@@ -51,6 +51,8 @@ pub enum Gauge {
     DiskFreeBytes,
     /// The size of a private node's data folder.
     DiskUsedBytes,
+    /// What queues, connections and messages hold. No earlier work leaves any of it behind to be used again.
+    MemoryObjectsBytes,
 }
 
 impl Gauge {
@@ -64,7 +66,10 @@ impl Gauge {
     }
 
     pub fn is_memory(self) -> bool {
-        matches!(self, Self::MemoryRssBytes | Self::MemoryErlangBytes | Self::MemoryUsedBytes)
+        matches!(
+            self,
+            Self::MemoryRssBytes | Self::MemoryErlangBytes | Self::MemoryUsedBytes | Self::MemoryObjectsBytes
+        )
     }
 
     /// A cluster's figure: use is summed, free disk is the worst node's.

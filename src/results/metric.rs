@@ -1,8 +1,9 @@
 //! Every metric, defined once: its name, unit, good direction and how it is read from a run.
 
-use std::sync::LazyLock;
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
 
@@ -97,6 +98,29 @@ figures! {
     ListQueuesTime = "probe.list_queues_s", Seconds, Lower;
 }
 
+/// How a whole run's figure follows from its groups'.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Total {
+    Sum,
+    Most,
+    /// It means nothing over unlike queues.
+    None,
+}
+
+impl Figure {
+    /// Absent for a figure that only a whole run has.
+    pub fn over_groups(self) -> Option<Total> {
+        use Figure::*;
+        match self {
+            TargetRate | PublishedRate | AckedRate | Crashes | Timeouts | Reconnects | ChurnedClients
+            | AbandonedQueues => Some(Total::Sum),
+            DrainTime | BlockedTime | ServiceGap => Some(Total::Most),
+            HottestQueue | WorkerMinShare | WorkerMaxShare | WorkerIdle => Some(Total::None),
+            _ => None,
+        }
+    }
+}
+
 type Reader = Box<dyn Fn(&Run) -> Option<f64> + Send + Sync>;
 
 /// Which of a gauge's readings a metric is.
@@ -124,6 +148,7 @@ pub struct Metric {
     pub better: Better,
     /// Present for a metric that derives from a gauge.
     pub gauge: Option<(Scope, Gauge)>,
+    per_group: bool,
     read: Reader,
 }
 
@@ -132,6 +157,19 @@ impl Metric {
     pub fn read(&self, run: &Run) -> Option<f64> {
         (self.read)(run).filter(|value| value.is_finite())
     }
+
+    /// The same metric of one group, if a group has it to itself: `group.NAME.METRIC`.
+    pub fn of_group(&'static self, group: &str) -> Option<&'static Self> {
+        static MADE: LazyLock<Mutex<HashMap<String, &Metric>>> = LazyLock::new(Mutex::default);
+        if !self.per_group {
+            return None;
+        }
+        let (group, mut made) = (group.to_owned(), MADE.lock().expect("no holder of the lock panics"));
+        Some(made.entry(format!("group.{group}.{}", self.name)).or_insert_with_key(|name| {
+            let read = Box::new(move |run: &Run| self.read(run.group(&group)?));
+            Box::leak(Box::new(Self { name: name.clone(), per_group: false, read, ..*self }))
+        }))
+    }
 }
 
 /// Every metric, in the order in which outputs list them.
@@ -139,8 +177,22 @@ pub fn all() -> impl Iterator<Item = &'static Metric> {
     CATALOG.0.values()
 }
 
+/// The names of these runs' groups.
+pub fn groups<'a>(runs: impl IntoIterator<Item = &'a Run>) -> IndexSet<&'a str> {
+    runs.into_iter().flat_map(|run| &run.groups).map(|group| group.scenario.as_str()).collect()
+}
+
+/// Every metric, and then those of each group of these runs.
+pub fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> impl Iterator<Item = &'static Metric> {
+    all().chain(groups(runs).into_iter().flat_map(|group| all().filter_map(move |metric| metric.of_group(group))))
+}
+
 /// The metric with this name, or an error that suggests the nearest one.
 pub fn named(name: &str) -> Result<&'static Metric> {
+    if let Some((group, own)) = name.strip_prefix("group.").and_then(|rest| rest.split_once('.')) {
+        let whole = || Error::input(format!("unknown metric `{name}`")).help(format!("only a whole run has `{own}`"));
+        return named(own)?.of_group(group).ok_or_else(whole);
+    }
     CATALOG.0.get(name).ok_or_else(|| {
         Error::input(format!("unknown metric `{name}`")).help(
             match nearest(name, CATALOG.0.keys().map(String::as_str)) {
@@ -229,7 +281,8 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     catalog.add_timings();
     for figure in Figure::iter() {
         let (name, unit, better) = figure.definition();
-        catalog.add(name, unit, better, move |run| run.figures.get(&figure).copied());
+        catalog.add(name, unit, better, move |run| run.figures.get(&figure).copied()).per_group =
+            figure.over_groups().is_some();
     }
     catalog.add_derived();
     catalog
@@ -244,7 +297,14 @@ impl Catalog {
         read: impl Fn(&Run) -> Option<f64> + Send + Sync + 'static,
     ) -> &mut Metric {
         let name = name.into();
-        self.0.entry(name.clone()).or_insert(Metric { name, unit, better, gauge: None, read: Box::new(read) })
+        self.0.entry(name.clone()).or_insert(Metric {
+            name,
+            unit,
+            better,
+            gauge: None,
+            per_group: false,
+            read: Box::new(read),
+        })
     }
 
     fn add_gauge(&mut self, scope: Scope, gauge: Gauge) {
@@ -291,7 +351,8 @@ impl Catalog {
             };
             self.add(format!("messages.{name}"), Unit::Count, better, move |run| {
                 Some(run.accounts?.counts()[index].1 as f64)
-            });
+            })
+            .per_group = true;
         }
     }
 
@@ -300,7 +361,8 @@ impl Catalog {
             for (label, quantile) in [("p50", 0.5), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)] {
                 self.add(format!("{timing}.{label}_ms"), Unit::Milliseconds, Better::Lower, move |run| {
                     run.histograms.get(&timing)?.quantile_ms(quantile)
-                });
+                })
+                .per_group = true;
             }
         }
     }

@@ -72,6 +72,9 @@ pub struct GateSettings {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlanRequest {
     pub clients: u64,
+    /// The one group whose clients those are. The others stay as they were written.
+    #[serde(default)]
+    pub group: Option<String>,
     pub node_memory_bytes: Option<u64>,
     pub node_file_descriptors: Option<u64>,
     /// The consumer outage whose backlog the measured runs held.
@@ -116,9 +119,21 @@ pub struct Run {
     pub workers: Vec<Worker>,
     pub thresholds: IndexMap<String, Threshold>,
     pub search: Option<Search>,
+    /// Each `[[group]]`'s own part, under its name: a run with no readings of the broker. The fields above are totals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Run>,
 }
 
 impl Run {
+    /// Its groups. A run without `[[group]]` is its own.
+    pub fn parts(&self) -> &[Self] {
+        if self.groups.is_empty() { std::slice::from_ref(self) } else { &self.groups }
+    }
+
+    pub fn group(&self, name: &str) -> Option<&Self> {
+        self.groups.iter().find(|group| group.scenario == name)
+    }
+
     pub fn checkpoint(&self, phase: Phase) -> Option<&Checkpoint> {
         self.checkpoints.iter().find(|checkpoint| checkpoint.phase == phase)
     }
@@ -126,6 +141,13 @@ impl Run {
     /// The copies that the topology makes of each message.
     pub fn copies(&self) -> u64 {
         self.accounts.and_then(|accounts| accounts.expected.checked_div(accounts.published)).unwrap_or(1)
+    }
+
+    /// A figure that could not be worked out is left absent.
+    pub fn record(&mut self, figure: Figure, value: f64) {
+        if value.is_finite() {
+            self.figures.insert(figure, value);
+        }
     }
 
     /// Lowers the status, never raises it.
@@ -136,7 +158,7 @@ impl Run {
 
     /// Messages that went missing although the scenario promised to keep them.
     pub fn broken_promises(&self) -> u64 {
-        self.accounts.filter(|_| !self.loss_expected).map_or(0, |accounts| accounts.lost)
+        self.parts().iter().filter(|part| !part.loss_expected).filter_map(|part| Some(part.accounts?.lost)).sum()
     }
 }
 
@@ -178,6 +200,19 @@ pub struct Shape {
     /// Publishers' and consumers' together.
     pub connections: u64,
     pub channels: u64,
+}
+
+impl std::iter::Sum for Shape {
+    fn sum<I: Iterator<Item = Self>>(shapes: I) -> Self {
+        shapes.fold(Self::default(), |all, one| Self {
+            clients: all.clients + one.clients,
+            queues: all.queues + one.queues,
+            bindings: all.bindings + one.bindings,
+            consumers: all.consumers + one.consumers,
+            connections: all.connections + one.connections,
+            channels: all.channels + one.channels,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -254,6 +289,9 @@ pub struct Worker {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Search {
     pub target_p99_ms: f64,
+    /// The one group whose rate was varied. Absent, the rates are of all groups together.
+    #[serde(default)]
+    pub group: Option<String>,
     pub trials: Vec<Trial>,
     /// The highest rate that a longer run confirmed; absent if none held.
     pub max_rate_per_s: Option<f64>,

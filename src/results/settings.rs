@@ -27,7 +27,7 @@ impl Run {
     }
 
     pub fn has_churn(&self) -> bool {
-        self.settings["churn"].is_object()
+        self.parts().iter().any(|part| part.settings["churn"].is_object())
     }
 
     pub fn has_outage(&self) -> bool {

@@ -6,15 +6,16 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::policies::{self, InForce, OWN_PRIORITY};
-use super::{Existing, Runner, preflight};
-use crate::broker::{Access, Installation, PrivateBroker, PrivateSpec, Workspace};
+use super::preflight::{self, installation};
+use super::runner::Runner;
+use crate::broker::{Access, Existing, PrivateBroker, PrivateSpec, Workspace};
 use crate::error::{Error, Result};
 use crate::probe::Probe;
 use crate::rabbitmq::Version;
 use crate::results::BrokerInfo;
 use crate::results::steady::Statistics;
-use crate::scenario::{Routing, Scenario};
-use crate::topology::{Namespace, Topology};
+use crate::scenario::{Routing, Workload};
+use crate::topology::{Namespace, Needs, Topology};
 
 /// Past half of an address's ports, Linux searches long for each free one.
 const CONNECTIONS_PER_SOURCE: u64 = 12_000;
@@ -33,13 +34,10 @@ pub struct BrokerUnderTest {
     statistics: Option<Statistics>,
 }
 
-pub async fn installation(scenario: &Scenario, say: &dyn Fn(&str)) -> Result<Installation> {
-    Installation::find(scenario.broker.version.as_deref(), scenario.broker.path.as_deref(), say).await
-}
-
-fn private_spec(scenario: &Scenario, connections: u64, version: Version) -> PrivateSpec {
+fn private_spec(workload: &Workload, connections: u64, version: Version) -> PrivateSpec {
+    let (scenario, groups) = (workload.common(), || workload.groups.iter());
     let mut config = scenario.broker_config();
-    if !scenario.queues.durable && !version.permits_transient_queues() {
+    if groups().any(|group| !group.queues.durable) && !version.permits_transient_queues() {
         config.entry("deprecated_features.permit.transient_nonexcl_queues".into()).or_insert("true".into());
     }
     let mut erlang_flags = format!("+Q {}", (4 * connections).max(65_536));
@@ -51,26 +49,28 @@ fn private_spec(scenario: &Scenario, connections: u64, version: Version) -> Priv
         nodes: scenario.broker.nodes,
         config: config.iter().map(|(key, value)| format!("{key} = {value}\n")).collect(),
         plugins: Vec::from_iter(
-            (scenario.routing() == Some(Routing::ConsistentHash)).then_some("rabbitmq_consistent_hash_exchange"),
+            groups()
+                .any(|group| group.routing() == Some(Routing::ConsistentHash))
+                .then_some("rabbitmq_consistent_hash_exchange"),
         ),
         erlang_flags,
     }
 }
 
 impl BrokerUnderTest {
-    pub async fn open(runner: &Runner<'_>, scenario: &Scenario) -> Result<Self> {
-        let topology = Topology::new(scenario, None, runner.shares());
+    pub async fn open(runner: &Runner<'_>, workload: &Workload) -> Result<Self> {
+        let groups = Topology::of(workload, None, runner.shares());
         match runner.existing {
-            None => runner.unless_interrupted(Self::start(runner, &topology)).await,
-            Some(existing) => Self::move_in(runner, existing, &topology).await,
+            None => runner.unless_interrupted(Self::start(runner, workload, &groups)).await,
+            Some(existing) => Self::join(runner, existing, workload, &groups).await,
         }
     }
 
-    async fn start(runner: &Runner<'_>, topology: &Topology) -> Result<Self> {
-        let (scenario, connections) = (&topology.scenario, topology.needs().connections());
-        let installation = installation(scenario, &|line| runner.observer.say(line)).await?;
+    async fn start(runner: &Runner<'_>, workload: &Workload, groups: &[Topology]) -> Result<Self> {
+        let (scenario, connections) = (workload.common(), Needs::of(groups).connections());
+        let installation = installation(runner, workload).await?;
         let version = Version::parse(&installation.version().unwrap_or_default());
-        let broker = PrivateBroker::start(&installation, &private_spec(scenario, connections, version)).await?;
+        let broker = PrivateBroker::start(&installation, &private_spec(workload, connections, version)).await?;
         let mut access = broker.access().await?;
         // On Linux all of 127.0.0.0/8 is loopback.
         if cfg!(target_os = "linux") && connections > CONNECTIONS_PER_SOURCE {
@@ -81,16 +81,16 @@ impl BrokerUnderTest {
         let other_strategy =
             scenario.broker_config().get("vm_memory_calculation_strategy").is_some_and(|strategy| strategy != "rss");
         let probe = Probe::open(access.clone(), Some(&broker), other_strategy).await?;
-        preflight::check_broker(runner, topology, &access, &probe).await?;
-        let in_force = policies::find(topology, &access, true).await?;
+        preflight::check_broker(runner, groups, &access, &probe).await?;
+        let in_force = policies::find(groups, &access, true).await?;
         Ok(Self { access, probe, ownership: Ownership::Private(Mutex::new(broker).into()), in_force, statistics: None })
     }
 
-    async fn move_in(runner: &Runner<'_>, existing: &Existing, topology: &Topology) -> Result<Self> {
+    async fn join(runner: &Runner<'_>, existing: &Existing, workload: &Workload, groups: &[Topology]) -> Result<Self> {
         let look = async {
             let access = existing.address.reach().await?;
             let probe = Probe::open(access.clone(), None, false).await?;
-            preflight::check_broker(runner, topology, &access, &probe).await?;
+            preflight::check_broker(runner, groups, &access, &probe).await?;
             let statistics = probe.statistics().await;
             Ok((access, probe, statistics))
         };
@@ -101,8 +101,8 @@ impl BrokerUnderTest {
         access.amqp = access.amqp.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
         probe.enter_vhost(vhost);
         let vet = async {
-            preflight::check_vhost(topology, &access).await?;
-            policies::find(&Topology::new(&topology.scenario, workspace.namespace(), runner.shares()), &access, false)
+            preflight::check_vhost(groups, &access).await?;
+            policies::find(&Topology::of(workload, workspace.namespace().as_ref(), runner.shares()), &access, false)
                 .await
         };
         let in_force = match runner.unless_interrupted(vet).await {
@@ -149,10 +149,11 @@ impl BrokerUnderTest {
         if definition.is_empty() {
             return Ok(());
         }
-        let name = match &self.ownership {
+        let stem = match &self.ownership {
             Ownership::Private(_) => POLICY_NAME.to_owned(),
             Ownership::Existing(workspace) => workspace.claim.policy(),
         };
+        let name = topology.scenario.group.iter().fold(stem, |stem, group| format!("{stem}.{group}"));
         let (management, path) =
             (self.access.require_management()?, ["api", "policies", &self.access.amqp[0].uri.vhost, &name]);
         let policy = json!({ "pattern": topology.policy_pattern(), "apply-to": "queues", "priority": OWN_PRIORITY, "definition": definition });

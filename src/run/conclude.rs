@@ -2,200 +2,192 @@
 
 use std::collections::HashMap;
 
-use super::Session;
-use crate::client::{Report, Window};
-use crate::results::{Accounts, Figure, Gauge, Phase, Run, Series, Status, Timing, Worker};
+use strum::IntoEnumIterator;
+
+use super::setup::Setup;
+use crate::client::{Report, Tally, Window};
+use crate::results::metric::Total;
+use crate::results::{Figure, Gauge, Phase, Run, Series, Status, Timing};
+use crate::scenario::Scenario;
+use crate::topology::Topology;
 
 const MOST_LISTED_WORKERS: usize = 256;
 /// A baseline whose memory or process count moves by more than this is not steady.
 const STEADY_SHARE: f64 = 0.03;
 
-impl Session<'_> {
-    pub(super) fn conclude(self) -> Run {
-        let (report, others) = self.generators.results().unzip();
-        let peaks = others.iter().flatten().map(|traffic| traffic.peak_rss_bytes);
-        self.record(Figure::GeneratorPeakRss, peaks.fold(self.timeline.borrow().peak_rss_bytes, u64::max) as f64);
-        let series = self.series(others.as_deref());
-        if let Some(report) = &report {
-            self.record_window(report);
-            self.record_workers(&report.tally.workers);
-            self.record_incidents(report);
-        }
-
-        let (mut run, window) = (self.run.take(), report.as_ref().map(|report| report.tally.window));
-        run.series = series;
-        run.phases.last_mut().into_iter().for_each(|last| last.end_s = self.elapsed_s());
-        // A limit that a node came to exceed is gone by now; a node that died has none to tell.
-        if run.status == Status::Complete {
-            run.broker.nodes = self.broker.probe.limits();
-        }
-        let gaps_expected =
-            self.scenario.outage.is_some() || self.scenario.operations.restart || run.status != Status::Complete;
-        run.notes.extend(self.broker.probe.notes(gaps_expected));
-        if let Some(report) = report {
-            let shortfall = run
-                .figures
-                .get(&Figure::LoadTime)
-                .and_then(|length_s| report.tally.window.generator_shortfall(*length_s));
-            if let Some(shortfall) = shortfall {
-                run.degrade(Status::Invalid, format!("the generator could not keep up: {shortfall}; give it more cores or machines, or lower the rate"));
-            }
-            run.histograms = report.tally.histograms;
-            run.workers =
-                Some(report.tally.workers).filter(|workers| workers.len() <= MOST_LISTED_WORKERS).unwrap_or_default();
-            run.workers.sort_by_key(|worker| worker.queue);
-        }
-        if let Some(accounts) = run.accounts {
-            self.judge_accounts(&mut run, accounts);
-        }
-        if let (Some(window), Status::Complete, None) = (window, run.status, self.runner.search) {
-            self.rank_missing(&mut run, window);
-        }
-        if !run.broker.private {
-            note_baseline(&mut run);
-        }
-        run
+pub fn conclude(setup: Setup, mut run: Run) -> Run {
+    let (reports, others) = setup.shares.results().unzip();
+    let (reports, searched) = (reports.unwrap_or_default(), setup.runner.search.is_some());
+    setup.timeline.add_to(&mut run, others.as_deref());
+    // A limit that a node came to exceed is gone by now; a node that died has none to tell.
+    if run.status == Status::Complete {
+        run.broker.nodes = setup.broker.probe.limits();
+    }
+    let node_was_away = setup.common().outage.is_some() || setup.common().operations.restart;
+    run.notes.extend(setup.broker.probe.notes(node_was_away || run.status != Status::Complete));
+    if !run.broker.private {
+        note_baseline(&mut run);
     }
 
-    fn record_window(&self, report: &Report) {
-        let figure = |figure| self.run.borrow().figures.get(&figure).copied();
-        let (window, Some(length_s)) = (report.tally.window, figure(Figure::LoadTime)) else {
-            return;
-        };
-        let consumes = self.scenario.consumers_per_queue() > 0;
-        self.record(Figure::PublishedRate, window.published as f64 / length_s);
-        if consumes {
-            self.record(Figure::AckedRate, window.acked as f64 / length_s);
-        }
-        let messages =
-            if consumes { window.acked as f64 / self.scenario.copies() as f64 } else { window.published as f64 };
-        self.record(Figure::GeneratorCpuPerMessage, window.generator_cpu_ns as f64 / 1e3 / messages);
-        if let Some(percent) = figure(Figure::BrokerCpu) {
-            self.record(Figure::BrokerCpuPerMessage, percent / 100.0 * length_s * 1e6 / messages);
-        }
-        if self.scenario.outage.is_some() && consumes {
-            self.record(Figure::ServiceGap, window.longest_gap_ns as f64 / 1e9);
-        }
+    let length_s = run.figures.get(&Figure::LoadTime).copied();
+    if let Some(length_s) = length_s {
+        record_cpu(&mut run, setup.groups, &reports, length_s);
     }
-
-    fn record_workers(&self, workers: &[Worker]) {
-        let total: f64 = workers.iter().map(|worker| worker.messages as f64).sum();
-        let mut by_queue = HashMap::<u32, f64>::new();
-        workers.iter().for_each(|worker| *by_queue.entry(worker.queue).or_default() += worker.messages as f64);
-        if by_queue.len() > 1 {
-            self.record(
-                Figure::HottestQueue,
-                by_queue.values().copied().fold(0.0, f64::max) / (total / by_queue.len() as f64),
-            );
+    let span = |phase| run.phases.iter().find(|span| span.phase == phase);
+    let waited_s =
+        span(Phase::Loaded).zip(span(Phase::Drained)).map_or(0.0, |(loaded, drained)| drained.end_s - loaded.start_s);
+    let whole_is_complete = run.status == Status::Complete;
+    for ((part, group), Report { tally, .. }) in run.groups.iter_mut().zip(setup.groups).zip(reports) {
+        if let Some(length_s) = length_s {
+            record_window(part, &group.scenario, tally.window, length_s);
         }
-        if self.scenario.consumers_per_queue() > 1 {
-            let shares = || workers.iter().map(|worker| 100.0 * worker.messages as f64 / total);
-            self.record(Figure::WorkerMinShare, shares().fold(f64::NAN, f64::min));
-            self.record(Figure::WorkerMaxShare, shares().fold(f64::NAN, f64::max));
-        }
-        let length_s = [Figure::LoadTime, Figure::DrainTime]
-            .iter()
-            .find_map(|figure| self.run.borrow().figures.get(figure).copied());
         // A search has many windows, and workers count over all of them.
-        if let (Some(length_s), true, None) = (length_s, self.scenario.has_work(), self.runner.search) {
-            let busy_s: f64 = workers.iter().map(|worker| worker.busy_s).sum();
-            self.record(
-                Figure::WorkerIdle,
-                (100.0 * (1.0 - busy_s / length_s / workers.len() as f64)).clamp(0.0, 100.0),
-            );
+        let worked_s = length_s.or(part.figures.get(&Figure::DrainTime).copied()).filter(|_| !searched);
+        record_workers(part, &group.scenario, &tally, worked_s);
+        record_incidents(part, &group.scenario, &tally);
+        part.histograms = tally.histograms;
+        if whole_is_complete && part.status == Status::Complete && !searched {
+            note_shortfall(part);
+            rank_missing(part, group, tally.window, waited_s);
         }
     }
+    fold_groups(run)
+}
 
-    fn record_incidents(&self, report: &Report) {
-        let (counters, scenario) = (report.tally.counters, self.scenario);
-        for (figure, applies, value) in [
-            (Figure::BlockedTime, counters.published > 0, counters.blocked_ns as f64 / 1e9),
-            (Figure::Crashes, scenario.consumers.crash_after.is_some(), counters.crashes as f64),
-            (Figure::Timeouts, scenario.broker.consumer_timeout.is_some(), counters.timeouts as f64),
-            (Figure::Reconnects, scenario.outage.is_some(), counters.reconnects as f64),
-            (Figure::ChurnedClients, scenario.churn.is_some(), counters.churned as f64),
-            (Figure::AbandonedQueues, scenario.churn.is_some(), counters.abandoned as f64),
-        ] {
-            if applies {
-                self.record(figure, value);
-            }
+/// Gives the run its groups' totals. A group without a name is no more than those.
+pub fn fold_groups(mut run: Run) -> Run {
+    let mut groups = std::mem::take(&mut run.groups);
+    for part in &mut groups {
+        let whose = if part.scenario.is_empty() { String::new() } else { format!("in group {}, ", part.scenario) };
+        run.status = run.status.max(part.status);
+        run.reasons.extend(part.reasons.drain(..).map(|reason| format!("{whose}{reason}")));
+        run.notes.extend(part.notes.drain(..).map(|note| format!("{whose}{note}")));
+        run.removals.extend(part.removals.clone());
+        for (timing, histogram) in &part.histograms {
+            run.histograms.entry(*timing).or_default().merge(histogram);
         }
     }
+    run.accounts = groups.iter().filter_map(|part| part.accounts).reduce(|all, one| all + one);
+    run.loss_expected = groups.iter().all(|part| part.loss_expected);
+    for figure in Figure::iter() {
+        let values = groups.iter().filter_map(|part| part.figures.get(&figure).copied());
+        let total = match figure.over_groups() {
+            // A group that runs flat out has no target to add.
+            Some(Total::Sum) if figure == Figure::TargetRate && values.clone().count() < groups.len() => None,
+            Some(Total::Sum) => values.reduce(|a, b| a + b),
+            Some(Total::None) if groups.len() > 1 => None,
+            _ => values.reduce(f64::max),
+        };
+        run.figures.extend(total.map(|total| (figure, total)));
+    }
+    if let [only] = &groups[..] {
+        (run.queue_shares, run.workers) = (only.queue_shares.clone(), only.workers.clone());
+    }
+    groups.retain(|part| !part.scenario.is_empty());
+    Run { groups, ..run }
+}
 
-    /// Puts what was planned in the window and never arrived into the latencies, as slower than all that did.
-    /// What the scenario's own limits refused or removed was not meant to arrive.
-    fn rank_missing(&self, run: &mut Run, window: Window) {
-        let (Some(accounts), 1..) = (run.accounts, self.scenario.consumers_per_queue()) else { return };
-        let copies = self.scenario.copies();
-        let imposed: u64 = run.removals.iter().filter(|removal| !removal.own).map(|removal| removal.messages).sum();
-        let refused = if run.refuses_when_full() { 0 } else { accounts.rejected };
-        let failed =
-            accounts.unsent * copies + accounts.unconfirmed + accounts.unroutable + accounts.remaining + accounts.lost;
-        let arrived = |run: &Run, timing| run.histograms.get(&timing).map_or(0, |histogram| histogram.0.len());
-        let missing =
-            (window.planned * copies).saturating_sub(arrived(run, Timing::Latency)).min(failed + refused + imposed);
-        if missing == 0 {
-            return;
+fn record_cpu(run: &mut Run, groups: &[Topology], reports: &[Report], length_s: f64) {
+    let messages = |(group, report): (&Topology, &Report)| match group.scenario.consumers_per_queue() {
+        0 => report.tally.window.published as f64,
+        _ => report.tally.window.acked as f64 / group.scenario.copies() as f64,
+    };
+    let messages: f64 = groups.iter().zip(reports).map(messages).sum();
+    // Each group has read the CPU time of the whole process.
+    if let Some(first) = reports.first() {
+        run.record(Figure::GeneratorCpuPerMessage, first.tally.window.generator_cpu_ns as f64 / 1e3 / messages);
+    }
+    if let Some(percent) = run.figures.get(&Figure::BrokerCpu).copied() {
+        run.record(Figure::BrokerCpuPerMessage, percent / 100.0 * length_s * 1e6 / messages);
+    }
+}
+
+fn record_window(part: &mut Run, scenario: &Scenario, window: Window, length_s: f64) {
+    part.record(Figure::PublishedRate, window.published as f64 / length_s);
+    if scenario.consumers_per_queue() > 0 {
+        part.record(Figure::AckedRate, window.acked as f64 / length_s);
+        if scenario.outage.is_some() {
+            part.record(Figure::ServiceGap, window.longest_gap_ns as f64 / 1e9);
         }
-        let phase = |phase| run.phases.iter().find(|span| span.phase == phase);
-        let waited_s = phase(Phase::Loaded)
-            .zip(phase(Phase::Drained))
-            .map_or(0.0, |(loaded, drained)| drained.end_s - loaded.start_s);
-        let others = self.scenario.noisy.as_ref().map(|_| {
-            (Timing::OthersLatency, (missing as f64 * (1.0 - self.topology.first_clients_share())).round() as u64)
-        });
-        for (timing, count) in [(Timing::Latency, missing), (Timing::Completion, missing)].into_iter().chain(others) {
-            run.histograms.entry(timing).or_default().record_missing(count, (waited_s * 1e9) as u64);
+    }
+    if let Some(shortfall) = window.generator_shortfall(length_s) {
+        let remedy = "give it more cores or machines, or lower the rate";
+        part.degrade(Status::Invalid, format!("the generator could not keep up: {shortfall}; {remedy}"));
+    }
+}
+
+fn record_workers(part: &mut Run, scenario: &Scenario, Tally { workers, .. }: &Tally, length_s: Option<f64>) {
+    let total: f64 = workers.iter().map(|worker| worker.messages as f64).sum();
+    let mut by_queue = HashMap::<u32, f64>::new();
+    workers.iter().for_each(|worker| *by_queue.entry(worker.queue).or_default() += worker.messages as f64);
+    if by_queue.len() > 1 {
+        let hottest = by_queue.values().copied().fold(0.0, f64::max);
+        part.record(Figure::HottestQueue, hottest / (total / by_queue.len() as f64));
+    }
+    if scenario.consumers_per_queue() > 1 {
+        let shares = || workers.iter().map(|worker| 100.0 * worker.messages as f64 / total);
+        part.record(Figure::WorkerMinShare, shares().fold(f64::NAN, f64::min));
+        part.record(Figure::WorkerMaxShare, shares().fold(f64::NAN, f64::max));
+    }
+    if let Some(length_s) = length_s.filter(|_| scenario.has_work()) {
+        let busy_s: f64 = workers.iter().map(|worker| worker.busy_s).sum();
+        part.record(Figure::WorkerIdle, (100.0 * (1.0 - busy_s / length_s / workers.len() as f64)).clamp(0.0, 100.0));
+    }
+    if workers.len() <= MOST_LISTED_WORKERS {
+        part.workers.clone_from(workers);
+        part.workers.sort_by_key(|worker| worker.queue);
+    }
+}
+
+fn record_incidents(part: &mut Run, scenario: &Scenario, Tally { counters, .. }: &Tally) {
+    for (figure, applies, value) in [
+        (Figure::BlockedTime, counters.published > 0, counters.blocked_ns as f64 / 1e9),
+        (Figure::Crashes, scenario.consumers.crash_after.is_some(), counters.crashes as f64),
+        (Figure::Timeouts, scenario.broker.consumer_timeout.is_some(), counters.timeouts as f64),
+        (Figure::Reconnects, scenario.outage.is_some(), counters.reconnects as f64),
+        (Figure::ChurnedClients, scenario.churn.is_some(), counters.churned as f64),
+        (Figure::AbandonedQueues, scenario.churn.is_some(), counters.abandoned as f64),
+    ] {
+        if applies {
+            part.record(figure, value);
         }
-        run.notes.push(format!(
-            "{missing} messages of the measured window never arrived; the latencies count them as taking {waited_s:.0} s, \
-             which is as long as the run waited"
+    }
+}
+
+fn note_shortfall(part: &mut Run) {
+    if let Some((target, achieved)) =
+        part.figures.get(&Figure::TargetRate).zip(part.figures.get(&Figure::PublishedRate))
+        && *achieved < 0.95 * target - 1.0
+    {
+        part.notes.push(format!(
+            "the broker held the publishers to {achieved:.0} of the planned {target:.0} messages a second"
         ));
     }
+}
 
-    fn judge_accounts(&self, run: &mut Run, accounts: Accounts) {
-        let scenario = self.scenario;
-        if !accounts.balanced() {
-            run.degrade(
-                Status::Invalid,
-                "the outcomes do not add up to the messages published, so some were not this run's",
-            );
-        }
-        if accounts.unroutable > 0 {
-            let finding = format!("{} messages were returned as unroutable", accounts.unroutable);
-            if self.queues_expired.get() || scenario.outage.is_some() {
-                run.notes.push(format!("{finding}, while their queue was expired or away"));
-            } else {
-                run.degrade(Status::Invalid, format!("{finding}: a queue or binding of the run was removed"));
-            }
-        }
-        if accounts.remaining > 0 && scenario.consumers_per_queue() > 0 && run.status == Status::Complete {
-            run.notes.push(format!(
-                "the drain ended with {} messages left; it ends when none has been settled for {:.0} s, or after {:.0} s",
-                accounts.remaining,
-                self.topology.longest_lull().as_secs_f64(),
-                self.topology.longest_drain().as_secs_f64(),
-            ));
-        }
-        for removal in &run.removals {
-            let whose = if removal.own { "" } else { ", which the scenario did not set" };
-            run.notes.push(format!("{} messages were dropped by {}{whose}", removal.messages, removal.limit));
-        }
-        if accounts.foreign > 0 {
-            run.notes.push(format!(
-                "{} messages from someone else arrived in the run's queues, and were discarded",
-                accounts.foreign
-            ));
-        }
-        let (target, achieved) = (run.figures.get(&Figure::TargetRate), run.figures.get(&Figure::PublishedRate));
-        if let (Some(target), Some(achieved), Status::Complete) = (target, achieved, run.status)
-            && *achieved < 0.95 * target - 1.0
-        {
-            run.notes.push(format!(
-                "the broker held the publishers to {achieved:.0} of the planned {target:.0} messages a second"
-            ));
-        }
+/// Puts what was planned in the window and never arrived into the latencies, as slower than all that did.
+/// What the scenario's own limits refused or removed was not meant to arrive.
+fn rank_missing(part: &mut Run, group: &Topology, window: Window, waited_s: f64) {
+    let (Some(accounts), 1..) = (part.accounts, group.scenario.consumers_per_queue()) else { return };
+    let copies = group.scenario.copies();
+    let imposed: u64 = part.removals.iter().filter(|removal| !removal.own).map(|removal| removal.messages).sum();
+    let refused = if part.refuses_when_full() { 0 } else { accounts.rejected };
+    let failed =
+        accounts.unsent * copies + accounts.unconfirmed + accounts.unroutable + accounts.remaining + accounts.lost;
+    let arrived = part.histograms.get(&Timing::Latency).map_or(0, |histogram| histogram.0.len());
+    let missing = (window.planned * copies).saturating_sub(arrived).min(failed + refused + imposed);
+    if missing == 0 {
+        return;
     }
+    let of_others = (missing as f64 * (1.0 - group.first_clients_share())).round() as u64;
+    let others = group.scenario.noisy.as_ref().map(|_| (Timing::OthersLatency, of_others));
+    for (timing, count) in [(Timing::Latency, missing), (Timing::Completion, missing)].into_iter().chain(others) {
+        part.histograms.entry(timing).or_default().record_missing(count, (waited_s * 1e9) as u64);
+    }
+    part.notes.push(format!(
+        "{missing} messages of the measured window never arrived; the latencies count them as taking {waited_s:.0} s, \
+         which is as long as the run waited"
+    ));
 }
 
 fn note_baseline(run: &mut Run) {

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::guard::{BRAKING, Room};
+use super::room::Room;
 
+/// The time that stopping takes.
+pub const BRAKING: Duration = Duration::from_secs(1);
 /// How far back growth is measured: longer than the broker's refresh, so that it always spans one.
 const MEMORY_TREND: Duration = Duration::from_secs(6);
 /// Free disk space is polled as seldom as every 10 s, and reported later still.

@@ -1,90 +1,95 @@
-//! The clients of every share, taken through each step together.
+//! One share's generators, one for each group, and the steps that a run takes them through.
 
-use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
 
+use futures_util::future::{select_all, try_join_all};
 use serde::{Deserialize, Serialize};
 
-use super::shares::Leader;
-use super::timeline::Traffic;
 use crate::client::{Counters, Profile, Report};
 use crate::engine::Generator;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::topology::{Share, Topology};
+use crate::transport::Endpoint;
 
+/// A step that names a group is for that one alone, and says which part of its whole to reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Step {
-    /// Each number is the part of the whole to reach.
-    ConnectPublishers(f64),
-    ConnectConsumers(f64),
-    Fill(f64),
+    ConnectPublishers(usize, f64),
+    ConnectConsumers(usize, f64),
+    Fill(usize, f64),
     ClosePublishers,
-    Load(Profile),
+    /// A profile for each group.
+    Load(Vec<Profile>),
     Drain,
     ReadDeadLetters,
     /// Closes every connection. The answer to it holds the share's results.
     Close,
 }
 
-impl Step {
-    pub async fn perform(&self, generator: &Generator) -> Result<()> {
-        match self {
-            Self::ConnectPublishers(part) => generator.connect_publishers(*part).await?,
-            Self::ConnectConsumers(part) => generator.connect_consumers(*part).await?,
-            Self::Fill(part) => generator.fill(*part).await,
-            Self::ClosePublishers => generator.close_publishers().await,
-            Self::Load(profile) => generator.load(profile).await?,
-            Self::Drain => generator.drain().await?,
-            Self::ReadDeadLetters => generator.read_dead_letters().await?,
-            Self::Close => generator.close().await,
-        }
-        Ok(())
-    }
-}
+pub struct Generators(Vec<Generator>);
 
-/// Another share's answer to a step.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Answer {
-    pub counters: Counters,
-    pub results: Option<(Report, Traffic)>,
-}
-
-pub struct Generators<'a> {
-    pub generator: Generator,
-    leader: Option<&'a Leader>,
-    answers: RefCell<Vec<Answer>>,
-    /// While it is set, the counts in the last answers are out of date.
-    in_step: Cell<bool>,
-}
-
-impl<'a> Generators<'a> {
-    pub fn new(generator: Generator, leader: Option<&'a Leader>) -> Self {
-        Self { generator, leader, answers: RefCell::default(), in_step: Cell::new(false) }
-    }
-
-    pub async fn perform(&self, step: Step) -> Result<()> {
-        let Some(leader) = self.leader else {
-            return step.perform(&self.generator).await;
+impl Generators {
+    /// A search, a backlog and a flat-out load take all the threads that there are.
+    pub fn new(
+        groups: &[Topology],
+        endpoints: &[Endpoint],
+        share: Share,
+        epoch: Instant,
+        search: bool,
+    ) -> Result<Self> {
+        let generator = |group: &Topology| {
+            let rate = Profile::of(&group.scenario).and_then(|profile| profile.highest_rate()).filter(|_| !search);
+            Generator::new(group.clone(), endpoints.into(), share, epoch, rate)
         };
-        self.in_step.set(true);
-        self.answers.replace(leader.perform(&step, step.perform(&self.generator)).await?);
-        self.in_step.set(false);
-        Ok(())
+        groups.iter().map(generator).collect::<Result<_>>().map(Self)
     }
 
-    /// Every share's counts; absent while other shares are at work.
-    pub fn counters(&self) -> Option<Counters> {
-        let mut counters = self.generator.counters();
-        self.answers.borrow().iter().for_each(|answer| counters.merge(&answer.counters));
-        (!self.in_step.get()).then_some(counters)
+    pub async fn perform(&self, step: &Step) -> Result<()> {
+        let perform = async |(index, generator): (usize, &Generator)| {
+            match step {
+                Step::ConnectPublishers(group, part) if *group == index => generator.connect_publishers(*part).await?,
+                Step::ConnectConsumers(group, part) if *group == index => generator.connect_consumers(*part).await?,
+                Step::Fill(group, part) if *group == index => generator.fill(*part).await,
+                Step::ConnectPublishers(..) | Step::ConnectConsumers(..) | Step::Fill(..) => {}
+                Step::ClosePublishers => generator.close_publishers().await,
+                Step::Load(profiles) => generator.load(&profiles[index], self.lead()).await?,
+                Step::Drain => generator.drain().await?,
+                Step::ReadDeadLetters => generator.read_dead_letters().await?,
+                Step::Close => generator.close().await,
+            }
+            Ok(())
+        };
+        try_join_all(self.0.iter().enumerate().map(perform)).await.map(drop)
     }
 
-    /// The merged report and the others' traffic, after `Step::Close`; absent unless every share handed its own in.
-    pub fn results(&self) -> Option<(Report, Vec<Traffic>)> {
-        let (mut report, mut traffic) = (self.generator.report(), Vec::new());
-        for answer in self.answers.borrow().iter() {
-            let (theirs, their_traffic) = answer.results.as_ref()?;
-            report.merge(theirs);
-            traffic.push(their_traffic.clone());
-        }
-        (traffic.len() as u32 + 1 == self.leader.map_or(1, Leader::count)).then_some((report, traffic))
+    pub fn each(&self) -> &[Generator] {
+        &self.0
+    }
+
+    /// The time from asking for a load until its warm-up starts.
+    pub fn lead(&self) -> Duration {
+        self.0.iter().map(Generator::lead).max().unwrap_or_default()
+    }
+
+    /// Waits for the first thing to go wrong that the scenario did not ask for.
+    pub async fn trouble(&self) -> Error {
+        select_all(self.0.iter().map(|generator| Box::pin(generator.trouble()))).await.0
+    }
+
+    pub fn cut_short(&self) {
+        self.0.iter().for_each(Generator::cut_short);
+    }
+
+    pub fn counters(&self) -> Vec<Counters> {
+        self.0.iter().map(Generator::counters).collect()
+    }
+
+    /// Over all groups, starting `oldest_ns` afresh.
+    pub fn sample(&self) -> Counters {
+        self.0.iter().map(Generator::sample).sum()
+    }
+
+    pub fn reports(&self) -> Vec<Report> {
+        self.0.iter().map(Generator::report).collect()
     }
 }

@@ -1,14 +1,16 @@
 //! Finds what a broker's owner has set that applies to a run's objects, and allows for it or refuses the run.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use indexmap::IndexSet;
 use serde_json::Value;
 
 use crate::broker::Access;
 use crate::error::{Error, Result};
 use crate::rabbitmq::{Bounds, Policies, Policy, QueueType, Target};
 use crate::secrets;
-use crate::topology::{SideQueue, Topology};
+use crate::topology::{Needs, SideQueue, Topology};
 
 /// Only one policy applies to a queue, so the scenario's must outrank any that the vhost has.
 pub const OWN_PRIORITY: i64 = 1_000_000;
@@ -16,11 +18,12 @@ pub const OWN_PRIORITY: i64 = 1_000_000;
 /// What is in force on a run's queues.
 #[derive(Debug, Clone, Default)]
 pub struct InForce {
-    pub bounds: Bounds,
+    /// For each group.
+    pub bounds: Vec<Bounds>,
     /// This user may not read the policies.
     pub unread: bool,
     /// A sentence on each policy that applies.
-    pub notes: Vec<String>,
+    pub notes: IndexSet<String>,
 }
 
 /// The vhost's policies and operator policies. Absent if this user may not read them.
@@ -40,15 +43,22 @@ async fn read(access: &Access) -> Result<Option<[Policies; 2]>> {
 }
 
 /// A private broker has no policy but the scenario's.
-pub async fn find(topology: &Topology, access: &Access, private: bool) -> Result<InForce> {
+pub async fn find(groups: &[Topology], access: &Access, private: bool) -> Result<InForce> {
     let sets = if private { Some(Default::default()) } else { read(access).await? };
-    let mut in_force = match &sets {
-        Some(sets) => Matching { topology, sets, vhost: &access.amqp[0].uri.vhost, applied: BTreeMap::new() }.all()?,
-        None => unread(topology)?,
-    };
-    if topology.scenario.queues.kind == QueueType::Quorum {
-        let limit = in_force.bounds.delivery_limit.or(access.server.series().default_delivery_limit());
-        in_force.bounds.delivery_limit = limit.filter(|limit| *limit < u64::MAX);
+    let mut in_force = InForce { unread: sets.is_none(), ..InForce::default() };
+    let (vhost, run_length) = (&access.amqp[0].uri.vhost, groups.iter().map(Topology::longest_drain).max());
+    let run_length = Needs::duration(groups).saturating_add(run_length.unwrap_or_default());
+    for topology in groups {
+        let (mut bounds, notes) = match &sets {
+            Some(sets) => Matching { topology, sets, vhost, applied: BTreeMap::new() }.all(run_length)?,
+            None => unread(topology)?,
+        };
+        if topology.scenario.queues.kind == QueueType::Quorum {
+            let limit = bounds.delivery_limit.or(access.server.series().default_delivery_limit());
+            bounds.delivery_limit = limit.filter(|limit| *limit < u64::MAX);
+        }
+        in_force.bounds.push(bounds);
+        in_force.notes.extend(notes);
     }
     Ok(in_force)
 }
@@ -59,7 +69,7 @@ fn refusal(topology: &Topology, why: String) -> Error {
 }
 
 /// Arguments keep messages from the owner's exchanges, but none can unset a policy's routing key for the retry queue.
-fn unread(topology: &Topology) -> Result<InForce> {
+fn unread(topology: &Topology) -> Result<(Bounds, Vec<String>)> {
     if topology.scenario.retry_delay().is_some() && topology.namespace.is_some() {
         let why = "this user cannot read its policies, and one could send what `retry.delay` holds to another queue";
         return Err(
@@ -68,7 +78,7 @@ fn unread(topology: &Topology) -> Result<InForce> {
     }
     let note = "this user cannot read the vhost's policies; none can take a message of the run to another queue, but \
                 one may limit its queues";
-    Ok(InForce { bounds: topology.bounds, unread: true, notes: vec![note.to_owned()] })
+    Ok((topology.bounds, vec![note.to_owned()]))
 }
 
 struct Matching<'a> {
@@ -107,7 +117,8 @@ impl<'a> Matching<'a> {
         Ok(both)
     }
 
-    fn all(mut self) -> Result<InForce> {
+    /// The limits on the group's queues, and a sentence on each policy.
+    fn all(mut self, run_length: Duration) -> Result<(Bounds, Vec<String>)> {
         let (topology, scenario) = (self.topology, &self.topology.scenario);
         let (queue, has_own) = (Target::Queue(scenario.queues.kind), !scenario.queues.policy.is_empty());
         let bounds = |policy: Option<&Policy>| policy.map(|policy| policy.bounds).unwrap_or_default();
@@ -128,7 +139,7 @@ impl<'a> Matching<'a> {
             for policy in self.of(&side.name, queue, false)?.into_iter().flatten() {
                 let reroutes =
                     side.name == topology.retry_queue() && policy.keys().any(|key| key == "dead-letter-routing-key");
-                if reroutes || could_bind(policy.bounds, topology) {
+                if reroutes || could_bind(policy.bounds, topology, run_length) {
                     return Err(refusal(
                         topology,
                         format!("policy {} could take messages from {}", policy.name, side.name),
@@ -143,16 +154,18 @@ impl<'a> Matching<'a> {
             format!("the vhost's {whose} {name} applies to the run's objects: {definition}")
         };
         let notes = self.applied.iter().map(note).collect();
-        Ok(InForce { bounds: scenario.argument_bounds().under(policies, scenario.queues.kind), unread: false, notes })
+        Ok((scenario.argument_bounds().under(policies, scenario.queues.kind), notes))
     }
 }
 
 /// Whether these limits could be reached by a queue that is sent every message and not read until the run's end.
-fn could_bind(bounds: Bounds, topology: &Topology) -> bool {
+fn could_bind(bounds: Bounds, topology: &Topology, run_length: Duration) -> bool {
     let (scenario, needs) = (&topology.scenario, topology.needs());
     let copies = needs.messages.map_or(u64::MAX, |messages| messages.saturating_mul(scenario.copies()));
-    let longest_ms = needs.duration(scenario).saturating_add(topology.longest_drain()).as_millis();
     bounds.max_length.is_some_and(|length| length < copies)
         || bounds.max_bytes.is_some_and(|bytes| bytes < copies.saturating_mul(scenario.largest_message().0))
-        || [bounds.message_ttl_ms, bounds.expires_ms].into_iter().flatten().any(|ms| u128::from(ms) < longest_ms)
+        || [bounds.message_ttl_ms, bounds.expires_ms]
+            .into_iter()
+            .flatten()
+            .any(|ms| u128::from(ms) < run_length.as_millis())
 }

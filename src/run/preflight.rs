@@ -4,14 +4,15 @@ use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
-use super::{Runner, guard, site};
-use crate::broker::{Access, Http, HttpError, admin};
+use super::room::{self, Room};
+use super::runner::Runner;
+use crate::broker::{Access, Http, HttpError, Installation, admin};
 use crate::error::{Error, Result};
 use crate::probe::Probe;
 use crate::rabbitmq::{Version, satisfies};
 use crate::results::{Gauge, NodeLimits};
-use crate::scenario::{QueueType, Scenario, Size};
-use crate::topology::Topology;
+use crate::scenario::{QueueType, Scenario, Size, Workload};
+use crate::topology::{Needs, Topology};
 
 const POOL: &str = "or share connections with consumers.per_connection";
 /// What the broker opens and closes in passing.
@@ -47,15 +48,20 @@ fn ports_per_address() -> Option<u64> {
 }
 
 fn refuse(scenario: &Scenario, needs: String, help: String) -> Result<()> {
-    Err(Error::run(format!("{} needs {needs}", scenario.full_name())).help(help))
+    Err(Error::run(format!("{} needs {needs}", scenario.origin)).help(help))
+}
+
+pub async fn installation(runner: &Runner<'_>, workload: &Workload) -> Result<Installation> {
+    let broker = &workload.common().broker;
+    Installation::find(broker.version.as_deref(), broker.path.as_deref(), &|line| runner.observer.say(line)).await
 }
 
 /// Checks every scenario, so that the last does not fail after the first has run. Installs brokers too.
-pub async fn check_before_starting(runner: &Runner<'_>, scenarios: &[Scenario], shares: u32) -> Result<()> {
-    for scenario in scenarios {
-        let topology = Topology::new(scenario, None, shares);
-        topology.check_shares()?;
-        let needs = topology.needs();
+pub async fn check_before_starting(runner: &Runner<'_>, workloads: &[Workload], shares: u32) -> Result<()> {
+    for workload in workloads {
+        let groups = Topology::of(workload, None, shares);
+        groups.iter().try_for_each(Topology::check_shares)?;
+        let (scenario, needs) = (workload.common(), Needs::of(&groups));
         let (needed, limit) = (needs.harness_fds(shares), raise_open_files(needs.harness_fds(1)));
         if needed > limit {
             refuse(
@@ -65,11 +71,8 @@ pub async fn check_before_starting(runner: &Runner<'_>, scenarios: &[Scenario], 
             )?;
         }
         let Some(existing) = runner.existing else {
-            let installation = runner
-                .unless_interrupted(broker_under_test::installation(scenario, &|line| runner.observer.say(line)))
-                .await?;
-            if let Some(version) = installation.version() {
-                check_version(scenario, Version::parse(&version))?;
+            if let Some(version) = runner.unless_interrupted(installation(runner, workload)).await?.version() {
+                check_version(workload, Version::parse(&version))?;
             }
             continue;
         };
@@ -83,7 +86,7 @@ pub async fn check_before_starting(runner: &Runner<'_>, scenarios: &[Scenario], 
         if let Some((key, _)) = private_only.into_iter().find(|(_, set)| *set) {
             return Err(Error::input(format!(
                 "{}: `{key}` needs a private broker, and --url gives an existing one",
-                scenario.full_name()
+                workload.full_name()
             )));
         }
         let routes = (existing.address.sources.len().max(1) * existing.address.urls.len()) as u64;
@@ -99,7 +102,11 @@ pub async fn check_before_starting(runner: &Runner<'_>, scenarios: &[Scenario], 
 }
 
 /// Refuses what a private broker of this version cannot do.
-pub fn check_version(scenario: &Scenario, version: Version) -> Result<()> {
+pub fn check_version(workload: &Workload, version: Version) -> Result<()> {
+    workload.groups.iter().try_for_each(|group| check_group(group, version))
+}
+
+fn check_group(scenario: &Scenario, version: Version) -> Result<()> {
     let timed_out = scenario.queues.kind == QueueType::Quorum || version.times_out_classic_consumers();
     if scenario.broker.consumer_timeout.is_some() && !timed_out {
         let message = format!("{}: from RabbitMQ 4.3 only quorum queues have a consumer timeout", scenario.full_name());
@@ -127,16 +134,18 @@ fn check_described(scenario: &Scenario, version: &str, nodes: usize) -> Result<(
         broker if broker.nodes > 1 && broker.nodes as usize != nodes => ("nodes", format!("has {nodes}")),
         _ => return Ok(()),
     };
-    Err(Error::input(format!("{} sets `broker.{key}`, and the broker at --url {found}", scenario.full_name()))
+    Err(Error::input(format!("{} sets `broker.{key}`, and the broker at --url {found}", scenario.origin))
         .help("remove the key, or --url"))
 }
 
-pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Access, probe: &Probe) -> Result<()> {
-    let (scenario, needs, nodes) = (&topology.scenario, topology.needs(), probe.read(None));
+pub async fn check_broker(runner: &Runner<'_>, groups: &[Topology], access: &Access, probe: &Probe) -> Result<()> {
+    let (scenario, needs, nodes) = (&groups[0].scenario, Needs::of(groups), probe.read(None));
     if runner.existing.is_some() {
         check_described(scenario, &access.server.version, nodes.len())?;
     }
-    let channels = u64::from(scenario.consumers.per_connection).min(needs.shape.consumers);
+    let channels =
+        |group: &Topology| u64::from(group.scenario.consumers.per_connection).min(group.needs().shape.consumers);
+    let channels = groups.iter().map(channels).max().unwrap_or(0);
     if channels > access.server.channel_max.into() {
         let limit = access.server.channel_max;
         refuse(
@@ -147,7 +156,7 @@ pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Acc
     }
     // Connections and queues are spread over the nodes that the clients are given.
     let spread = access.amqp.len() as f64;
-    let fds = needs.broker_fds(scenario, access.server.series().major(), nodes.len() as u64) as f64;
+    let fds = Needs::broker_fds(groups, access.server.series().major(), nodes.len() as u64) as f64;
     let port_limit =
         if runner.existing.is_some() && needs.connections() > 1000 { probe.port_limit().await } else { None };
     for node in &nodes {
@@ -170,8 +179,8 @@ pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Acc
         }
     }
     if runner.existing.is_some_and(|existing| !existing.allow_alarms) {
-        let unknown = || Error::run("the broker does not give every node's memory and its limit").help(guard::HELP);
-        let (room, least) = (guard::Room::of(&nodes).ok_or_else(unknown)?, needs.least_memory_bytes() as f64 / spread);
+        let unknown = || Error::run("the broker does not give every node's memory and its limit").help(room::HELP);
+        let (room, least) = (Room::of(&nodes).ok_or_else(unknown)?, needs.least_memory_bytes() as f64 / spread);
         if room.memory_bytes < least || room.disk_bytes <= 0.0 {
             let left = |bytes: f64| ByteSize(bytes.max(0.0) as u64);
             let lack = if room.disk_bytes <= 0.0 {
@@ -183,7 +192,7 @@ pub async fn check_broker(runner: &Runner<'_>, topology: &Topology, access: &Acc
                     left(room.memory_bytes)
                 )
             };
-            refuse(scenario, lack, guard::HELP.to_owned())?;
+            refuse(scenario, lack, room::HELP.to_owned())?;
         }
     }
     Ok(())
@@ -199,11 +208,11 @@ async fn in_use(management: &Http, list: &[&str], field: &str, value: &str) -> R
 }
 
 /// The limits of the vhost and the user, less what is in use. A new vhost may get some by default.
-pub async fn check_vhost(topology: &Topology, access: &Access) -> Result<()> {
+pub async fn check_vhost(groups: &[Topology], access: &Access) -> Result<()> {
     let Some(management) = &access.management else {
         return Ok(());
     };
-    let (needs, uri) = (topology.needs(), &access.amqp[0].uri);
+    let (needs, uri) = (Needs::of(groups), &access.amqp[0].uri);
     let declaring = admin::LEAST_CONNECTIONS.next_multiple_of(access.amqp.len()) as u64;
     let wanted: [(_, &[&str], _); 3] = [
         ("max-queues", &["api", "queues", &uri.vhost], needs.shape.queues + needs.churn_queues),
@@ -229,7 +238,7 @@ pub async fn check_vhost(topology: &Topology, access: &Access) -> Result<()> {
             let used = in_use(management, list, whose, name).await.map_err(unreadable)?;
             if needed + used > limit {
                 refuse(
-                    &topology.scenario,
+                    &groups[0].scenario,
                     format!(
                         "{needed} more towards {key}, and the limit of {whose} {name} is {limit}, with {used} in use"
                     ),

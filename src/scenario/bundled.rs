@@ -29,6 +29,7 @@ pub const ALL: &[(&str, &str)] = bundle![
     "churn",
     "operations",
     "cluster",
+    "mixed",
 ];
 
 /// What `run` compares when it is given nothing.

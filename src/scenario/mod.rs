@@ -1,18 +1,21 @@
 //! Scenario files: their keys, and how a file becomes validated scenarios.
 
 pub mod bundled;
+mod change;
 mod client_list;
 mod expand;
 mod keys;
 mod quantity;
 mod reader;
 mod resize;
+mod resolve;
 pub mod schema;
 mod source;
 mod template;
 #[cfg(test)]
 pub mod tests;
 mod validate;
+mod workload;
 
 use std::collections::HashSet;
 use std::ops::Deref;
@@ -21,13 +24,15 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
+pub use change::Assignment;
 pub use client_list::ClientList;
-pub use expand::{Assignment, MOST_POINTS, Overrides, expand};
+pub use expand::{MOST_POINTS, Overrides, expand};
 pub use keys::*;
 pub use quantity::{Rate, Size, Span, plain_text};
 pub use resize::SIZE_KEY;
 pub use source::{Source, read_text};
 pub use template::Template;
+pub use workload::Workload;
 
 use crate::error::{Error, Result};
 use crate::rabbitmq::{Bounds, Version};
@@ -37,11 +42,13 @@ use crate::secrets;
 /// The harness's own header travels in the body.
 pub const SMALLEST_MESSAGE: Size = Size(32);
 
-/// Keys that have been validated together.
+/// One group's keys, validated together.
 #[derive(Debug, Clone)]
 pub struct Scenario {
     keys: Keys,
     pub origin: Origin,
+    /// Its name, in a file with `[[group]]`.
+    pub group: Option<String>,
     pub client_list: Option<Arc<ClientList>>,
 }
 
@@ -79,8 +86,8 @@ impl std::fmt::Display for Fault {
 
 impl std::error::Error for Fault {}
 
-/// The scenarios that these paths or bundled names stand for.
-pub fn load(names: &[String], overrides: &Overrides) -> Result<Vec<Scenario>> {
+/// The workloads that these paths or bundled names stand for.
+pub fn load(names: &[String], overrides: &Overrides) -> Result<Vec<Workload>> {
     let mut scenarios = Vec::new();
     for name in names {
         scenarios.extend(expand(&Source::find(name)?, overrides)?);
@@ -95,7 +102,8 @@ pub fn load(names: &[String], overrides: &Overrides) -> Result<Vec<Scenario>> {
             if taken.insert(scenario.full_name()) {
                 break;
             }
-            scenario.origin.name = format!("{}-{copy}", scenario.keys.name);
+            let name = format!("{}-{copy}", scenario.common().name);
+            scenario.change_origin(|origin| origin.name.clone_from(&name));
         }
     }
     Ok(scenarios)
@@ -109,9 +117,9 @@ impl Step {
 }
 
 impl Scenario {
-    /// `NAME`, or `NAME[VARIANT,KEY=VALUE]`.
+    /// As a message names it.
     pub fn full_name(&self) -> String {
-        self.origin.to_string()
+        self.group.as_ref().map_or_else(|| self.origin.to_string(), |group| format!("group {group} of {}", self.origin))
     }
 
     /// The same scenario, with keys that the harness has worked out.
@@ -235,6 +243,11 @@ impl Scenario {
             (None, Rate::Max) => return None,
         };
         Some(vec![Step { rate, ramp_to: None, duration: load.duration }])
+    }
+
+    /// Over the measured window.
+    pub fn mean_rate(&self) -> Option<f64> {
+        Some(self.steps()?.iter().map(Step::messages).sum::<f64>() / self.load_duration().as_s())
     }
 
     /// The length of the measured window.

@@ -2,11 +2,35 @@
 
 use std::sync::Arc;
 
-use super::{Layout, Rate, Scenario};
+use super::{Layout, Rate, Scenario, Workload};
 use crate::error::Result;
 
 /// The swept key that tells one size of a scenario from another.
 pub const SIZE_KEY: &str = "clients.count";
+
+impl Workload {
+    /// A model with `clients` clients of this design with `target`. They are those of one group if it is named, and
+    /// are otherwise shared among all in proportion. `smallest` is the least size that is modelled.
+    pub fn resized(&self, group: Option<&str>, clients: u32, smallest: u32, target: u64) -> Result<Self> {
+        let chosen = || self.chosen(group).map(|chosen| self.groups.iter().zip(chosen));
+        let total: f64 = chosen()?.filter(|(_, chosen)| *chosen).map(|(group, _)| f64::from(group.clients.count)).sum();
+        let resized = |(group, chosen): (&Scenario, bool)| {
+            let fewest = if group.noisy.is_some() { 2.0 } else { 1.0 };
+            let part_of = |all: f64| (all * f64::from(group.clients.count) / total).round().max(fewest);
+            match chosen {
+                true => group.resized(
+                    part_of(clients.into()) as u32,
+                    part_of(smallest.into()) as u32,
+                    part_of(target as f64),
+                ),
+                false => Ok(group.clone()),
+            }
+        };
+        let mut model = Self { groups: chosen()?.map(resized).collect::<Result<_>>()? };
+        model.change_origin(|origin| _ = origin.sweep.insert(SIZE_KEY.to_owned(), clients.to_string()));
+        Ok(model)
+    }
+}
 
 impl Scenario {
     /// Whether a smaller size gets only its part of the traffic. All of it over fewer queues would keep each from
@@ -15,10 +39,8 @@ impl Scenario {
         self.queues.layout == Layout::PerClient
     }
 
-    /// A model with `clients` clients of this design with `target`. `smallest` is the least size that is modelled.
-    pub fn resized(&self, clients: u32, smallest: u32, target: u64) -> Result<Self> {
-        let (mut model, part) = (self.clone(), f64::from(clients) / target as f64);
-        model.origin.sweep.insert(SIZE_KEY.to_owned(), clients.to_string());
+    fn resized(&self, clients: u32, smallest: u32, target: f64) -> Result<Self> {
+        let (mut model, part) = (self.clone(), f64::from(clients) / target);
         model.client_list = self.client_list.as_ref().map(|list| Arc::new(list.resampled(clients as usize)));
         model.adjusted(|keys| {
             keys.clients.count = clients;

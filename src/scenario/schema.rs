@@ -13,6 +13,11 @@ pub fn json_schema() -> Value {
     let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
     let mut schema = generator.into_root_schema_for::<Keys>().to_value();
     schema["title"] = json!("queuecost scenario");
+    schema["properties"]["group"] = json!({
+        "description": "Families of queues that run side by side. Each has a name, and any keys in which it differs from the file's.",
+        "type": "array",
+        "items": { "type": "object", "required": ["name"] },
+    });
     schema["properties"]["sweep"] = json!({
         "description": "Keys and the values to try for each: `\"consumers.prefetch\" = [1, 10, 0]`. Every combination is run.",
         "type": "object",

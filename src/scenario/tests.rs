@@ -3,12 +3,16 @@
 use super::*;
 use crate::error::Exit;
 
-fn expand_with(text: &str, sets: &[&str], sweeps: &[&str]) -> Result<Vec<Scenario>> {
+fn workloads(text: &str, sets: &[&str], sweeps: &[&str]) -> Result<Vec<Workload>> {
     let parse = |flags: &[&str]| flags.iter().map(|flag| flag.parse().unwrap()).collect();
     expand(
         &Source { path: "test.toml".into(), text: text.into() },
         &Overrides { sets: parse(sets), sweeps: parse(sweeps) },
     )
+}
+
+fn expand_with(text: &str, sets: &[&str], sweeps: &[&str]) -> Result<Vec<Scenario>> {
+    Ok(workloads(text, sets, sweeps)?.into_iter().flat_map(|workload| workload.groups).collect())
 }
 
 /// The one scenario of a file.
@@ -121,7 +125,7 @@ fn every_bundled_scenario_loads_and_fits_the_published_schema() {
     let validator = jsonschema::validator_for(&schema::json_schema()).unwrap();
     for (name, text) in bundled::ALL {
         let scenarios = load(&[name.to_string()], &Overrides::default()).unwrap();
-        assert!(scenarios.iter().all(|scenario| !scenario.description.is_empty()), "{name}");
+        assert!(scenarios.iter().all(|scenario| !scenario.common().description.is_empty()), "{name}");
         validator.validate(&toml::from_str::<Value>(text).unwrap()).unwrap_or_else(|error| panic!("{name}: {error}"));
     }
     assert!(!validator.is_valid(&json!({ "consumers": { "prefech": 1 } })));
@@ -130,5 +134,54 @@ fn every_bundled_scenario_loads_and_fits_the_published_schema() {
 #[test]
 fn a_scenario_given_twice_gets_two_names() {
     let scenarios = load(&["ci-smoke".into(), "ci-smoke".into()], &Overrides::default()).unwrap();
-    assert_eq!(scenarios.iter().map(Scenario::full_name).collect::<Vec<_>>(), ["ci-smoke", "ci-smoke-2"]);
+    assert_eq!(scenarios.iter().map(Workload::full_name).collect::<Vec<_>>(), ["ci-smoke", "ci-smoke-2"]);
+}
+
+const GROUPS: &str = "clients.count = 30\nconsumers.prefetch = 7
+[[group]]\nname = 'a'\nload.rate = 5\nthresholds.'latency.p99_ms'.max = 9
+[[group]]\nname = 'b'\nclients.count = 10\nqueues.layout = 'per-client'\n";
+
+#[test]
+fn a_group_takes_the_files_keys_and_then_its_own_and_idles_without_a_load() {
+    let sets = ["consumers.prefetch=3", "clients.count=40", "group.b.queues.arguments.x.y=1"];
+    let workload = workloads(GROUPS, &sets, &["group.a.load.rate=6,8"]).unwrap().remove(1);
+    let keys = |group: &Scenario| (group.clients.count, group.consumers.prefetch, group.mean_rate());
+    assert_eq!(Vec::from_iter(workload.groups.iter().map(keys)), [(40, 3, Some(8.0)), (10, 3, Some(0.0))]);
+    assert_eq!(workload.full_name(), "test[group.a.load.rate=8]");
+    assert_eq!(Vec::from_iter(workload.thresholds().into_keys()), ["group.a.latency.p99_ms"]);
+    let settings = workload.settings();
+    assert_eq!(
+        (&settings["group"]["b"]["queues"]["arguments"], &settings["load"]["duration"]),
+        (&json!({"x.y": 1}), &json!("20s"))
+    );
+}
+
+#[test]
+fn a_key_that_a_group_cannot_have_or_that_no_group_would_take_is_refused() {
+    for (more, set, cause) in [
+        ("load.duration = '5s'", "seed=1", "test.toml:11: `load.duration`: belongs to the whole run"),
+        ("", "group.b.broker.nodes=3", "belongs to the whole run"),
+        ("", "group.c.load.rate=1", "no group is called c"),
+        ("load.rate_per_client = 1", "load.rate=9", "every group sets its own"),
+        ("load.steps = [{ rate = 1, duration = '5s' }]", "seed=1", "lasts 5s, and the first group's 20s"),
+        ("[[group]]\nname = 'a'", "seed=1", "two groups are called a"),
+        ("[[group]]\nname = 'a.b'", "seed=1", "a group needs a name"),
+        ("queues.typo = 1", "seed=1", "in group b: test.toml:11: `queues.typo`: unknown key"),
+        ("", "thresholds.group.c.latency.p99_ms.max=1", "has no group called c"),
+        ("thresholds.'peak.memory_rss_bytes'.max = 1", "seed=1", "unknown metric"),
+    ] {
+        let error = workloads(&format!("{GROUPS}{more}"), &[set], &[]).unwrap_err();
+        assert!(error.message.contains(cause), "{}", error.message);
+    }
+}
+
+#[test]
+fn a_plan_resizes_every_group_in_proportion_or_only_the_one_named() {
+    let workload = workloads(GROUPS, &["group.b.load.rate=100"], &[]).unwrap().remove(0);
+    let resized = |group| {
+        let model = workload.resized(group, 200, 100, 2000).unwrap();
+        Vec::from_iter(model.groups.iter().map(|group| (group.clients.count, group.mean_rate().unwrap())))
+    };
+    assert_eq!(resized(None), [(150, 5.0), (50, 10.0)]);
+    assert_eq!(resized(Some("b")), [(30, 5.0), (200, 10.0)]);
 }

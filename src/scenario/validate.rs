@@ -94,7 +94,9 @@ fn names(scenario: &Scenario) -> Result<(), Fault> {
             at,
             "cannot hold a wildcard or a control character",
         )?;
-        let longest = template.render(&longest_id, "000000");
+        let group = scenario.group.as_ref().filter(|_| at != "queues.routing_key");
+        let longest =
+            group.map(|group| format!("{group}.")).unwrap_or_default() + &template.render(&longest_id, "000000");
         require(
             longest.len() <= LONGEST_NAME_BYTES,
             at,

@@ -1,4 +1,4 @@
-//! What a scenario creates on the broker: names, routes and arguments. Pure.
+//! What one group creates on the broker: names, routes and arguments. Pure.
 
 mod needs;
 mod traffic;
@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 pub use needs::Needs;
 
 use crate::rabbitmq::Bounds;
-use crate::scenario::{Consumers, Layout, QueueType, Routing, Scenario, Template};
+use crate::scenario::{Consumers, Layout, Overflow, QueueType, Routing, Scenario, Template, Workload};
 
 /// The argument that marks a queue or exchange on a shared vhost as one run's own.
 pub const OWNER_ARGUMENT: &str = "x-queuecost-run";
@@ -86,6 +86,8 @@ pub struct Topology {
     pub namespace: Option<Namespace>,
     /// The limits in force on its queues: the scenario's own, until the broker's are known.
     pub bounds: Bounds,
+    /// Opens every name: the namespace's prefix, and then the group's name.
+    prefix: String,
     shares: u32,
     name: Template,
     key: Template,
@@ -96,7 +98,9 @@ impl Topology {
     pub fn new(scenario: &Scenario, namespace: Option<Namespace>, shares: u32) -> Self {
         let shards = if scenario.queues.layout == Layout::PerClient { 0 } else { scenario.queue_count() };
         let width = shards.saturating_sub(1).to_string().len().max(2);
+        let group = scenario.group.iter().map(|group| format!("{group}."));
         Self {
+            prefix: namespace.iter().map(|namespace| namespace.prefix.clone()).chain(group).collect(),
             name: scenario.queue_template(),
             key: scenario.key_template(),
             shard_labels: (0..shards).map(|shard| format!("{shard:0width$}")).collect(),
@@ -107,8 +111,9 @@ impl Topology {
         }
     }
 
-    pub fn prefix(&self) -> &str {
-        self.namespace.as_ref().map_or("", |namespace| &namespace.prefix)
+    /// One for each group.
+    pub fn of(workload: &Workload, namespace: Option<&Namespace>, shares: u32) -> Vec<Self> {
+        workload.groups.iter().map(|group| Self::new(group, namespace.cloned(), shares)).collect()
     }
 
     fn with_id<T>(&self, client: u32, read: impl FnOnce(&str) -> T) -> T {
@@ -141,7 +146,7 @@ impl Topology {
     }
 
     pub fn exchange(&self) -> String {
-        format!("{}{}", self.prefix(), self.scenario.queues.exchange)
+        format!("{}{}", self.prefix, self.scenario.queues.exchange)
     }
 
     pub fn exchange_type(&self) -> &'static str {
@@ -159,7 +164,7 @@ impl Topology {
             Some(label) => self.name.render("", label),
             None => self.with_id(queue, |id| self.name.render(id, "")),
         };
-        format!("{}{name}", self.prefix())
+        format!("{}{name}", self.prefix)
     }
 
     pub fn exchange_arguments(&self) -> Map<String, Value> {
@@ -214,6 +219,13 @@ impl Topology {
             || self.queues_may_expire()
     }
 
+    /// Whether the clients can tell how many messages the queues hold.
+    pub fn depth_is_known(&self) -> bool {
+        let partly_refused = self.scenario.queues.layout == Layout::Fanout && self.bounds.rejects_when_full();
+        let refused_ones_stay = self.bounds.overflow == Some(Overflow::RejectPublishDlx);
+        !(self.may_discard() || self.scenario.outage.is_some() || partly_refused || refused_ones_stay)
+    }
+
     pub fn queue(&self, queue: u32) -> Queue {
         let scenario = &self.scenario;
         let mut arguments = scenario.arguments();
@@ -230,7 +242,7 @@ impl Topology {
 
     /// Each share has one, since only its ledger knows its messages.
     pub fn dead_letter_queue(&self, share: u32) -> String {
-        format!("{}{}.dead-letters.{share}", self.prefix(), self.scenario.queues.exchange)
+        format!("{}{}.dead-letters.{share}", self.prefix, self.scenario.queues.exchange)
     }
 
     /// Failed messages wait here under their own queue's name, by which they go back.
@@ -263,7 +275,7 @@ impl Topology {
     /// Matches the queues that the scenario's policy is for: no side queue, and not the run's sign of life.
     pub fn policy_pattern(&self) -> String {
         let exchange = regex::escape(&self.scenario.queues.exchange);
-        format!(r"^{}(?!({exchange}\.(dead-letters\.\d+|retries)|queuecost\.alive)$)", regex::escape(self.prefix()))
+        format!(r"^{}(?!({exchange}\.(dead-letters\.\d+|retries)|queuecost\.alive)$)", regex::escape(&self.prefix))
     }
 
     pub fn binding_count(&self) -> u32 {

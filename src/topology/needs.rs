@@ -1,5 +1,6 @@
 //! What a run will ask of the harness and of the broker, worked out before anything is created.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Share, Topology};
@@ -94,6 +95,17 @@ impl Topology {
 }
 
 impl Needs {
+    /// Of all the groups together.
+    pub fn of(groups: &[Topology]) -> Self {
+        let each = || groups.iter().map(Topology::needs);
+        Self {
+            shape: each().map(|needs| needs.shape).sum(),
+            churn_connections: each().map(|needs| needs.churn_connections).sum(),
+            churn_queues: each().map(|needs| needs.churn_queues).sum(),
+            messages: each().map(|needs| needs.messages).sum(),
+        }
+    }
+
     pub fn connections(&self) -> u64 {
         self.shape.connections + self.churn_connections
     }
@@ -103,7 +115,11 @@ impl Needs {
     }
 
     /// Sockets, and the files that queues hold open, over the whole cluster.
-    pub fn broker_fds(&self, scenario: &Scenario, major_version: u32, nodes: u64) -> u64 {
+    pub fn broker_fds(groups: &[Topology], major_version: u32, nodes: u64) -> u64 {
+        groups.iter().map(|group| group.needs().broker_fds_of(&group.scenario, major_version, nodes)).sum()
+    }
+
+    fn broker_fds_of(&self, scenario: &Scenario, major_version: u32, nodes: u64) -> u64 {
         let messages_wait = scenario.backlog.is_some() || scenario.consumers.per_queue == 0;
         let each = match scenario.queues.kind {
             QueueType::Classic if scenario.messages.persistent && scenario.operations.restart => 2,
@@ -130,14 +146,17 @@ impl Needs {
     }
 
     /// A rough guess for 2 cores, without the drain: the fixed waits, and 1 ms for each queue, binding and connection.
-    pub fn duration(&self, scenario: &Scenario) -> Duration {
-        let settles = scenario.checkpoints().into_iter().filter(|phase| *phase != Phase::Loaded).count() as u32;
+    pub fn duration(groups: &[Topology]) -> Duration {
+        let (scenario, Shape { queues, bindings, connections, .. }) = (&groups[0].scenario, Self::of(groups).shape);
+        let phases: BTreeSet<_> = groups.iter().flat_map(|group| group.scenario.checkpoints()).collect();
+        let settles = phases.into_iter().filter(|phase| *phase != Phase::Loaded).count() as u32;
         let warmup = scenario.load.as_ref().map_or(Duration::ZERO, |load| load.warmup.0);
         let outage = scenario.outage.as_ref().map_or(Duration::ZERO, |outage| warmup + outage.at.0 + outage.duration.0);
         let load = scenario.whole_load().0.max(outage);
         let boots = 1 + u32::from(scenario.operations.restart);
-        let objects = self.shape.queues + self.shape.bindings + self.shape.connections;
-        let backlog = scenario.backlog.as_ref().map_or(0, |backlog| backlog.messages);
+        let objects = queues + bindings + connections;
+        let backlog: u64 =
+            groups.iter().flat_map(|group| &group.scenario.backlog).map(|backlog| backlog.messages).sum();
         let work = 3.0 * f64::from(boots * scenario.broker.nodes) + objects as f64 / 1000.0 + backlog as f64 / 30_000.0;
         scenario.measure.settle.0 * settles + load + Duration::from_secs_f64(work)
     }

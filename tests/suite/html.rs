@@ -71,8 +71,13 @@ fn oddities() -> Vec<Run> {
         failed: (p99_ms > 50.0).then_some(Bottleneck::Broker),
     };
     let trials = [(1000.0, 3.0), (2000.0, 6.0), (4000.0, 900.0), (3000.0, 31.0)].map(trial).into();
-    search.search =
-        Some(Search { target_p99_ms: 50.0, trials, max_rate_per_s: Some(3000.0), limit: Some(Bottleneck::Broker) });
+    search.search = Some(Search {
+        target_p99_ms: 50.0,
+        group: None,
+        trials,
+        max_rate_per_s: Some(3000.0),
+        limit: Some(Bottleneck::Broker),
+    });
     search.workers = [500, 300, 200].map(|messages| Worker { queue: 0, messages, busy_s: 4.0 }).into();
 
     let mut broken = Run { scenario: "broken".to_owned(), repeat: 1, ..Run::default() };
@@ -88,14 +93,14 @@ fn everything() -> Results {
     Results { runs: sizes.chain(oddities()).chain(sweep().into_iter().take(21)).collect(), ..plan }
 }
 
-fn desk_with_page(results: &Results) -> Workdir {
+fn workdir_with_page(results: &Results) -> Workdir {
     let workdir = Workdir::with(&[("run", results)]);
     assert_eq!(workdir.queuecost("report run").stderr, "");
     workdir
 }
 
 fn page(results: &Results) -> String {
-    desk_with_page(results).read("run/report.html")
+    workdir_with_page(results).read("run/report.html")
 }
 
 #[track_caller]
@@ -127,7 +132,7 @@ const PROBE: &str = r#"<!DOCTYPE html><iframe src="run/report.html" width="380" 
   }))"></iframe>"#;
 
 fn in_chromium(results: &Results) -> Drawn {
-    let workdir = desk_with_page(results);
+    let workdir = workdir_with_page(results);
     std::fs::write(workdir.path("probe.html"), PROBE).unwrap();
     let mut chromium = Command::new("chromium");
     chromium
@@ -218,7 +223,7 @@ fn a_long_sweep_has_a_curve_with_whiskers_and_loses_no_point() {
 
 #[test]
 fn a_plan_leads_the_page_with_its_chart_and_limit() {
-    let order = ["does not fit", "<h2>Plan", "Peak memory", "memory watermark 2,064 MiB", "2,394 MiB predicted"];
+    let order = ["does not fit", "<h2>Plan", "Steady memory", "memory watermark 2,064 MiB", "2,394 MiB predicted"];
     assert_in_order(&page(&two_designs()), &order);
 }
 

@@ -55,7 +55,11 @@ fn figures<'a>(audit: &'a Value, kind: &str) -> &'a Value {
 }
 
 fn written(workdir: &Workdir, name: &str) -> Scenario {
-    scenario::load(&[workdir.path(name).display().to_string()], &Overrides::default()).unwrap().remove(0)
+    scenario::load(&[workdir.path(name).display().to_string()], &Overrides::default())
+        .unwrap()
+        .remove(0)
+        .groups
+        .remove(0)
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod existing;
 mod failures;
 mod fixture;
 mod gate;
+mod groups;
 mod html;
 mod inspect;
 mod main_job;

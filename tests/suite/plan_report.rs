@@ -188,9 +188,10 @@ fn one_figure_is_the_answer_in_the_table_the_sentence_the_chart_and_the_csv_and_
         &workdir.read("run/plan.csv"),
         &format!("steady.memory_rss_bytes,{},{},{}", steady.predicted, steady.low, steady.high),
     );
+    assert!((6.0..6.5).contains(&(steady.high * 1.25 / 0.6 / 1024.0 / MIB)));
     assert_says(
         &text,
-        "Provision at least 7.5 GiB of RAM, with vm_memory_high_watermark.relative = 0.6 (4,608 MiB), and ulimit -n 12288.",
+        "Provision at least 6.5 GiB of RAM, with vm_memory_high_watermark.relative = 0.6 (3,994 MiB), and ulimit -n 12288.",
     );
 }
 

@@ -68,7 +68,7 @@ fn a_fall_in_memory_is_not_credited_to_the_traffic() {
 }
 
 #[test]
-fn a_used_broker_is_compared_on_erlangs_growth_or_not_on_memory_at_all() {
+fn a_used_broker_is_compared_on_its_objects_or_not_on_memory_at_all() {
     let on = |version: &str| {
         let [mut first, mut second] = [per_client(), design("again", "per-client", 6400, 6400)];
         // The second run fills what the first has freed.
@@ -79,9 +79,9 @@ fn a_used_broker_is_compared_on_erlangs_growth_or_not_on_memory_at_all() {
         report([first, second])
     };
     let (workdir, text) = on("4.2.5");
-    assert_says(&text, "Connections 6,400 6,400 Memory (Erlang), growth 608 MiB 608 MiB 1×");
+    assert_says(&text, "Connections 6,400 6,400 Memory (objects), growth 304 MiB 304 MiB 1×");
     assert_says(&text, "Memory (RSS), growth 1,216 MiB 608 MiB Erlang processes");
-    assert_says(&text, "again added 1 times the Erlang memory");
+    assert_says(&text, "again added 1 times the object memory");
     assert_line(&workdir, "a/comparison.csv", "growth.memory_rss_bytes,bytes,1275068416,637534208,,");
     let (_, text) = on("3.13.7");
     assert_says(&text, "so memory has no ratio");
@@ -139,7 +139,7 @@ fn a_search_ends_with_its_rate_and_limit() {
     };
     let limit = Some(Bottleneck::Generator);
     let trials = vec![trial(8000.0, None), trial(16_000.0, limit)];
-    let search = Some(Search { target_p99_ms: 50.0, trials, max_rate_per_s: Some(8000.0), limit });
+    let search = Some(Search { target_p99_ms: 50.0, group: None, trials, max_rate_per_s: Some(8000.0), limit });
     let (_, text) = report([Run { search, ..shards() }]);
     assert_says(&text, "16,000/s 5 s 8,000/s – 9 ms the generator gave way");
     assert_says(&text, "held a p99 latency of 50 ms up to 8,000/s. The load generator gave way first");

@@ -15,6 +15,7 @@ pub fn checkpoint(phase: Phase, rss_mib: f64, processes: f64, descriptors: f64) 
     let gauges = [
         (Gauge::MemoryRssBytes, rss_mib * MIB),
         (Gauge::MemoryErlangBytes, rss_mib * MIB / 2.0),
+        (Gauge::MemoryObjectsBytes, rss_mib * MIB / 4.0),
         (Gauge::ErlangProcesses, processes),
         (Gauge::FileDescriptors, descriptors),
     ];

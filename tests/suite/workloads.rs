@@ -261,7 +261,7 @@ fn a_restart_keeps_persistent_messages_and_probes_count_series() {
 #[test]
 fn quorum_queues_keep_all_that_was_confirmed_when_a_node_is_killed() {
     let changes = format!(
-        "{} broker.nodes=3 queues.type=quorum queues.count=3 publishers.count=3 outage={{node=2,at='1s',duration='1s',kill=true}}",
+        "{} broker.nodes=3 queues.type=quorum queues.count=3 publishers.count=3 outage={{node=2,at='1s',duration='1s',kill=true}} load.expect_overload=true",
         load(100, 4)
     );
     let ended = small("run", &changes, "").ends_with(0);

@@ -3,6 +3,7 @@
 mod cautions;
 mod limits;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
@@ -84,7 +85,7 @@ impl Sizing {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Traffic {
     /// The scenario has no load.
@@ -100,6 +101,10 @@ pub enum Traffic {
     },
     Grows {
         rate_per_client_per_s: f64,
+    },
+    /// Each group's is of one of the other kinds. Absent a name, all groups were resized in proportion.
+    ByGroup {
+        resized: Option<String>,
     },
 }
 
@@ -160,8 +165,15 @@ pub fn plan(results: &Results) -> Result<Plan> {
     let request = results.plan.as_ref().ok_or_else(|| {
         Error::input("these runs hold no plan").help("name the size to predict with `queuecost plan --clients N`")
     })?;
+    let mut runs = Cow::from(&results.runs);
+    if let Some(group) = &request.group {
+        for run in runs.to_mut() {
+            let missing = || Error::input(format!("{} has no group called {group}", run.scenario));
+            run.shape.clients = run.group(group).ok_or_else(missing)?.shape.clients;
+        }
+    }
     let mut by_scenario = IndexMap::<_, Vec<_>>::new();
-    for run in &results.runs {
+    for run in runs.iter() {
         by_scenario.entry(run.origin.without(SIZE_KEY).to_string()).or_default().push(run);
     }
     let (mut scenarios, mut refusals) = (Vec::new(), Vec::new());
@@ -197,7 +209,7 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
     let (limits, provision) = limits::hold_against(&runs, request, unsteady.is_none());
     let forecasts = forecasts(&runs, request.clients, unsteady.is_none());
     let mut sizing = Sizing {
-        traffic: traffic(runs[0], request.scaled_from.get(&scenario).copied()),
+        traffic: traffic(runs[0], request, &scenario),
         scenario,
         measured_clients,
         nodes: runs[0].broker.nodes.len().max(1),
@@ -247,7 +259,11 @@ fn split(runs: &[&Run], forecasts: &IndexMap<String, Forecast>, clients: u64) ->
     answer::steps(level).into_iter().collect()
 }
 
-fn traffic(run: &Run, scaled_from: Option<u64>) -> Traffic {
+fn traffic(run: &Run, request: &PlanRequest, scenario: &str) -> Traffic {
+    if run.has_load() && !run.groups.is_empty() {
+        return Traffic::ByGroup { resized: request.group.clone() };
+    }
+    let scaled_from = request.scaled_from.get(scenario).copied();
     if let Some((at_clients, rate)) = scaled_from.zip(run.figures.get(&Figure::TargetRate)) {
         return Traffic::Scaled { rate_per_s: rate * at_clients as f64 / run.shape.clients as f64, at_clients };
     }

@@ -40,7 +40,7 @@ pub fn blocks(comparison: &Comparison, planned: bool) -> Vec<Block> {
             |(name, _)| name,
             |curves| {
                 let rows = headline::rows(comparison).into_iter().enumerate();
-                rows.filter_map(|(index, (title, metric))| chart(key, title, metric, curves, index == 0)).collect()
+                rows.filter_map(|(index, (title, metric))| chart(key, &title, metric, curves, index == 0)).collect()
             },
         );
         blocks.extend((!drawn.is_empty()).then(|| Block::Heading(format!("Against {key}"))));

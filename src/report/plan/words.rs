@@ -127,6 +127,12 @@ fn provision(sizing: &Sizing) -> Option<String> {
 fn basis(sizing: &Sizing) -> String {
     let traffic = match sizing.traffic {
         Traffic::None => "no traffic".to_owned(),
+        Traffic::ByGroup { resized: None } => {
+            "each group's own traffic, and the clients shared among the groups in proportion".to_owned()
+        }
+        Traffic::ByGroup { resized: Some(ref group) } => {
+            format!("each group's own traffic. The clients are those of group {group}, and the others stay as written")
+        }
         Traffic::Fixed { rate_per_s } => format!(
             "traffic fixed{}, however many the clients (load.rate_per_client makes it grow)",
             rate_per_s.map(|rate| format!(" at {}", format::value(rate, Unit::PerSecond))).unwrap_or_default()

@@ -5,8 +5,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HORIZON_S, Load, MIB};
-use crate::results::Run;
+use super::{HORIZON_S, Load, MIB, Traffic};
+use crate::results::{Figure, Run};
 
 /// The heaps of the plugin's collectors settle this much higher: for each queue, channel and connection, and on any node.
 const HEAP_BYTES_PER_OBJECT: f64 = 9.0 * 1024.0;
@@ -129,7 +129,7 @@ struct Series {
 }
 
 /// Every series that grows with the design, as `rabbit_mgmt_metrics_collector` keeps them.
-fn series(run: &Run, load: &Load, statistics: &Statistics) -> Vec<Series> {
+fn series(&Traffic { group: run, depth_per_queue }: &Traffic, statistics: &Statistics) -> Vec<Series> {
     // A connection reports on a timer, and reporting changes its figures. So does a quorum queue's tick.
     let reports_per_s = 1.0 / statistics.interval_s;
     let mut all = Vec::new();
@@ -139,15 +139,20 @@ fn series(run: &Run, load: &Load, statistics: &Statistics) -> Vec<Series> {
     add(run.shape.connections as f64, 3, reports_per_s, Rates::None);
     let publishers = run.publishers() as f64;
     for (values, kept_from) in [(1, Rates::None), (4, Rates::Basic), (4, Rates::Detailed)] {
-        add(publishers, values, reports_per_s.min(load.published_per_s / publishers.max(1.0)), kept_from);
+        add(
+            publishers,
+            values,
+            reports_per_s.min(run.figure_or_0(Figure::PublishedRate) / publishers.max(1.0)),
+            kept_from,
+        );
     }
     let consumers_each = run.shape.consumers as f64 / run.shape.queues.max(1) as f64;
     let (classic, stream) = (run.queue_type() == "classic", run.queue_type() == "stream");
-    for (queues, rate) in run.queue_rates(load) {
+    for (queues, rate) in run.queue_rates() {
         let reported = rate.min(reports_per_s);
         // Work done, messages waiting, disk traffic, publishes and deliveries.
         add(queues, 1, if classic { reported } else { reports_per_s }, Rates::None);
-        add(queues, 3, reported * load.depth_per_queue.min(1.0), Rates::None);
+        add(queues, 3, reported * depth_per_queue.min(1.0), Rates::None);
         add(queues, 2, reported * f64::from(classic && run.persistent()), Rates::None);
         add(queues, 1, reported, Rates::Basic);
         add(queues, 1, reported, Rates::Detailed);
@@ -176,7 +181,11 @@ pub(super) fn bytes_to_come(run: &Run, load: &Load, statistics: &Statistics) -> 
         };
         series.count * kept.iter().map(to_come).sum::<f64>()
     };
-    let kept = series(run, load, statistics).into_iter().filter(|series| series.kept_from <= statistics.rates);
+    let kept = load
+        .groups
+        .iter()
+        .flat_map(|traffic| series(traffic, statistics))
+        .filter(|series| series.kept_from <= statistics.rates);
     let tables = kept.map(words).sum::<f64>() * WORD_BYTES;
     let objects = (run.shape.queues + run.shape.channels + run.shape.connections) as f64;
     tables + load.unsettled() * (HEAP_BYTES_PER_OBJECT * objects + HEAP_BYTES * load.busy_nodes)

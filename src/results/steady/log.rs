@@ -1,6 +1,6 @@
 //! What quorum queues keep in memory of the node's write-ahead log, until the log is full or a snapshot frees it.
 
-use super::{HORIZON_S, Load};
+use super::{HORIZON_S, Load, Traffic};
 use crate::results::Run;
 
 /// The default of `raft.wal_max_size_bytes`.
@@ -24,21 +24,28 @@ impl Run {
     }
 }
 
-pub(super) fn bytes_to_come(run: &Run, load: &Load) -> f64 {
-    if run.queue_type() != "quorum" {
-        return 0.0;
-    }
-    let (body, nodes) = (run.mean_message_bytes(), run.broker.nodes.len().max(1));
-    let (members, rates) = (nodes.min(MEMBERS) as f64, run.queue_rates(load));
-    let in_each_queue = match load.depth_per_queue {
-        _ if !run.broker.version().frees_log_at_snapshots() => f64::INFINITY,
+/// The messages that each member of a group's queues holds in all, after this long and if the log never filled.
+fn held_after(seconds: f64, &Traffic { group, depth_per_queue }: &Traffic, frees_at_snapshots: bool) -> f64 {
+    let in_each_queue = match depth_per_queue {
+        _ if !frees_at_snapshots => f64::INFINITY,
         ..BUSY_DEPTH => MESSAGES_IF_EMPTY,
         // The messages of one snapshot are freed at the next.
-        _ => 2.0 * MESSAGES_IF_BUSY.min(SNAPSHOT_BYTES / body) + load.depth_per_queue,
+        _ => 2.0 * MESSAGES_IF_BUSY.min(SNAPSHOT_BYTES / group.mean_message_bytes()) + depth_per_queue,
     };
-    let held_after = |seconds: f64| {
-        let messages: f64 = rates.iter().map(|(queues, rate)| queues * (rate * seconds).min(in_each_queue)).sum();
-        (members * messages).min(nodes as f64 * run.log_bytes() / (body + FILE_OVERHEAD_BYTES))
+    group.queue_rates().iter().map(|(queues, rate)| queues * (rate * seconds).min(in_each_queue)).sum()
+}
+
+pub(super) fn bytes_to_come(run: &Run, load: &Load) -> f64 {
+    let (nodes, frees_at_snapshots) = (run.broker.nodes.len().max(1), run.broker.version().frees_log_at_snapshots());
+    let bytes_after = |seconds: f64| {
+        let bytes = |overhead: f64| {
+            let quorum = load.groups.iter().filter(|traffic| traffic.group.queue_type() == "quorum");
+            let bytes = quorum.map(|traffic| {
+                held_after(seconds, traffic, frees_at_snapshots) * (traffic.group.mean_message_bytes() + overhead)
+            });
+            nodes.min(MEMBERS) as f64 * bytes.sum::<f64>()
+        };
+        bytes(MEMORY_OVERHEAD_BYTES) * (nodes as f64 * run.log_bytes() / bytes(FILE_OVERHEAD_BYTES).max(1.0)).min(1.0)
     };
-    (held_after(HORIZON_S.max(load.age_s)) - held_after(load.age_s)) * (body + MEMORY_OVERHEAD_BYTES)
+    (bytes_after(HORIZON_S.max(load.age_s)) - bytes_after(load.age_s)).max(0.0)
 }

@@ -7,7 +7,7 @@ mod log;
 
 pub use history::{Rates, Statistics};
 
-use super::{Figure, Gauge, Phase, Run, Series};
+use super::{Figure, Gauge, Phase, Run, Series, Timing};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -66,17 +66,22 @@ impl Steady {
 }
 
 /// What the estimate needs to know of a run's load.
-struct Load {
+struct Load<'a> {
     /// How long it had gone on when it was last read.
     age_s: f64,
-    published_per_s: f64,
-    /// The mean number of the run's messages in each queue.
-    depth_per_queue: f64,
     /// None without traffic.
     busy_nodes: f64,
+    groups: Vec<Traffic<'a>>,
 }
 
-impl Load {
+/// One group's part of it.
+struct Traffic<'a> {
+    group: &'a Run,
+    /// The mean number of its messages in each of its queues.
+    depth_per_queue: f64,
+}
+
+impl Load<'_> {
     /// The share of the settling that is still to come. Most of it comes early.
     fn unsettled(&self) -> f64 {
         (1.0 - self.age_s / SETTLED_AFTER_S).max(0.0).powi(2)
@@ -119,11 +124,30 @@ impl Run {
         })
     }
 
-    fn steady_load(&self) -> Result<Load, Unsteady> {
-        let figure = |figure| self.figures.get(&figure).copied().unwrap_or(0.0);
-        let (length_s, published_per_s) = (figure(Figure::LoadTime), figure(Figure::PublishedRate));
+    fn figure_or_0(&self, figure: Figure) -> f64 {
+        self.figures.get(&figure).copied().unwrap_or(0.0)
+    }
+
+    /// The broker gives one depth for all groups. Each has a part of it by Little's law, and by what it left behind.
+    fn share_depth(&self, depth: f64) -> Vec<Traffic<'_>> {
+        let weight = |group: &Run| {
+            let wait_s = group.histograms.get(&Timing::Completion).map_or(0.0, |waits| waits.0.mean() / 1e6);
+            let left = group.accounts.map_or(0, |accounts| accounts.remaining + accounts.dropped);
+            1.0 + group.figure_or_0(Figure::PublishedRate) * wait_s + left as f64
+        };
+        let total: f64 = self.parts().iter().map(weight).sum();
+        let traffic = |group| Traffic {
+            group,
+            depth_per_queue: depth * weight(group) / total / group.shape.queues.max(1) as f64,
+        };
+        self.parts().iter().map(traffic).collect()
+    }
+
+    fn steady_load(&self) -> Result<Load<'_>, Unsteady> {
+        let figure = |figure| self.figure_or_0(figure);
+        let length_s = figure(Figure::LoadTime);
         let Some(end_s) = self.checkpoint(Phase::Loaded).map(|loaded| loaded.elapsed_s) else {
-            return Ok(Load { age_s: 0.0, published_per_s: 0.0, depth_per_queue: 0.0, busy_nodes: 0.0 });
+            return Ok(Load { age_s: 0.0, busy_nodes: 0.0, groups: self.share_depth(0.0) });
         };
         if figure(Figure::BlockedTime) > 0.0 {
             return Err(Unsteady::HeldBack);
@@ -144,11 +168,14 @@ impl Run {
             depths.get(depths.len() / 2).copied()
         };
         let (before, last) = (depth_in(2.0), depth_in(3.0));
-        let sent = published_per_s * length_s / 4.0;
+        let sent = |group: &Run| group.figure_or_0(Figure::PublishedRate) * length_s / 4.0;
         // A stream keeps all that it is sent, on disk.
-        if let Some(gain) = last.zip(before).map(|(last, before)| last - before)
-            && gain > GROWING_SHARE * sent + sent.sqrt()
-            && self.queue_type() != "stream"
+        let (streams, queues): (Vec<&Run>, Vec<_>) =
+            self.parts().iter().partition(|group| group.queue_type() == "stream");
+        let in_streams: f64 = streams.into_iter().map(sent).sum();
+        let least_sent = queues.iter().copied().map(sent).filter(|sent| *sent > 0.0).reduce(f64::min);
+        if let Some(gain) = last.zip(before).map(|(last, before)| last - before - in_streams)
+            && least_sent.is_some_and(|least| gain > GROWING_SHARE * least + sent(self).sqrt())
         {
             return Err(Unsteady::BacklogGrows { per_s: gain / (length_s / 4.0) });
         }
@@ -156,20 +183,20 @@ impl Run {
         let start = self.phases.iter().find(|span| span.phase == Phase::Loaded);
         Ok(Load {
             age_s: start.map_or(length_s, |span| end_s - span.start_s),
-            published_per_s,
-            busy_nodes: if published_per_s > 0.0 { self.broker.nodes.len().max(1) as f64 } else { 0.0 },
-            depth_per_queue: last.map_or(0.0, |depth| (depth - others).max(0.0)) / self.shape.queues.max(1) as f64,
+            busy_nodes: if figure(Figure::PublishedRate) > 0.0 { self.broker.nodes.len().max(1) as f64 } else { 0.0 },
+            groups: self.share_depth(last.map_or(0.0, |depth| (depth - others).max(0.0))),
         })
     }
 
     /// Queues that are about equally busy: how many, and the messages a second that each is sent.
-    fn queue_rates(&self, load: &Load) -> Vec<(f64, f64)> {
-        let queues = self.shape.queues as f64;
-        let rates = self.queue_shares.iter().map(|like| (like.queues as f64, like.share * load.published_per_s));
+    fn queue_rates(&self) -> Vec<(f64, f64)> {
+        let (queues, rate) = (self.shape.queues as f64, self.figure_or_0(Figure::PublishedRate));
         match self.layout() {
-            _ if !self.queue_shares.is_empty() => rates.collect(),
-            Some("fanout") => vec![(queues, load.published_per_s)],
-            _ => vec![(queues, load.published_per_s / queues.max(1.0))],
+            _ if !self.queue_shares.is_empty() => {
+                self.queue_shares.iter().map(|like| (like.queues as f64, like.share * rate)).collect()
+            }
+            Some("fanout") => vec![(queues, rate)],
+            _ => vec![(queues, rate / queues.max(1.0))],
         }
     }
 }

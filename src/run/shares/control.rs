@@ -9,18 +9,46 @@ use lapin::{BasicProperties, Channel, Connection, Consumer};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::Sharing;
+use crate::broker::Existing;
 use crate::broker::admin::{self, reply};
+use crate::client::{Counters, Report};
 use crate::error::{Context, Error, Result};
 use crate::rabbitmq::Bounds;
-use crate::run::Existing;
-use crate::run::generators::{Answer, Step};
-use crate::topology::Namespace;
+use crate::run::generators::Step;
+use crate::run::samples::Traffic;
+use crate::scenario::Workload;
+use crate::topology::{Namespace, Share};
 
 /// The broker drops a frozen share's connection, and so its control queue, after two or three of these.
 const HEARTBEAT_S: u16 = 10;
 /// How often a waiting share makes sure that the one it waits for still lives.
 pub const PING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the shares of one run have agreed on by their command lines.
+#[derive(Debug, Clone)]
+pub struct Sharing {
+    pub run_id: String,
+    pub share: Share,
+    /// How long a share waits for the others to start.
+    pub patience: Duration,
+}
+
+/// Differs if two shares would not plan the same messages.
+pub fn fingerprint(workloads: &[Workload], share: Share) -> u32 {
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(format!("{} {}", env!("CARGO_PKG_VERSION"), share.count).as_bytes());
+    for group in workloads.iter().flat_map(|workload| &workload.groups) {
+        checksum.update(format!("{:?} {} {:?}", group.group, group.settings(), group.client_list).as_bytes());
+    }
+    checksum.finalize()
+}
+
+/// Another share's answer to a step, by group.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub counters: Vec<Counters>,
+    pub results: Option<(Vec<Report>, Traffic)>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
@@ -34,7 +62,8 @@ pub enum Control {
         scenario: String,
         vhost: String,
         namespace: Option<Namespace>,
-        bounds: Bounds,
+        /// For each group.
+        bounds: Vec<Bounds>,
         /// The leader's time since the run began, so that every share counts from the same moment.
         elapsed: Duration,
     },

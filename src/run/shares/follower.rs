@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::control::{Control, ControlQueue, PING_INTERVAL};
-use super::{Sharing, fingerprint};
-use crate::engine::Generator;
-use crate::error::{Error, Exit, Result};
-use crate::run::generators::{Answer, Step};
-use crate::run::timeline::Traffic;
-use crate::run::{Existing, Runner, highest_rate};
-use crate::scenario::Scenario;
+use super::control::{Answer, Control, ControlQueue, PING_INTERVAL, Sharing, fingerprint};
+use crate::broker::Existing;
+use crate::error::{Error, Result};
+use crate::run::generators::{Generators, Step};
+use crate::run::observer::Observer;
+use crate::run::samples::Traffic;
+use crate::scenario::Workload;
 use crate::topology::Topology;
 
 const LEADER: u32 = 0;
@@ -31,14 +31,16 @@ struct Follower<'a> {
 
 /// Takes part until the leader ends the run.
 pub async fn follow(
-    runner: &Runner<'_>,
     existing: &Existing,
     sharing: &Sharing,
-    scenarios: &[Scenario],
-) -> Result<Exit> {
+    workloads: &[Workload],
+    observer: &dyn Observer,
+    interrupt: &CancellationToken,
+) -> Result<()> {
     let control = ControlQueue::open(existing, sharing).await?;
-    let outcome =
-        runner.unless_interrupted(Follower { control: &control, existing, sharing }.take_part(runner, scenarios)).await;
+    let follower = Follower { control: &control, existing, sharing };
+    let outcome = interrupt.run_until_cancelled(follower.take_part(observer, workloads)).await;
+    let outcome = outcome.unwrap_or_else(|| Err(Error::interrupted()));
     if let Err(error) = &outcome {
         let _ = control.send(LEADER, &Control::Failed { share: sharing.share.index, cause: error.to_string() }).await;
     }
@@ -47,10 +49,10 @@ pub async fn follow(
 }
 
 impl Follower<'_> {
-    async fn take_part(&self, runner: &Runner<'_>, scenarios: &[Scenario]) -> Result<Exit> {
+    async fn take_part(&self, observer: &dyn Observer, workloads: &[Workload]) -> Result<()> {
         let share = self.sharing.share;
         let (hello, deadline) = (
-            Control::Hello { share: share.index, fingerprint: fingerprint(scenarios, share) },
+            Control::Hello { share: share.index, fingerprint: fingerprint(workloads, share) },
             Instant::now() + self.sharing.patience,
         );
         while !self.control.send(LEADER, &hello).await? {
@@ -63,20 +65,20 @@ impl Follower<'_> {
         let mut message = self.next_message().await?;
         loop {
             message = match message {
-                Control::End { complete: true } => return Ok(Exit::Done),
+                Control::End { complete: true } => return Ok(()),
                 Control::End { complete: false } => {
                     return Err(Error::run("the run did not complete").help("the output of share 0 says why"));
                 }
                 Control::Begin { scenario: name, vhost, namespace, bounds, elapsed } => {
                     let epoch = Instant::now() - elapsed;
-                    runner.observer.say(&format!("{name}: share {} of {}", share.index, share.count));
-                    let scenario = scenarios
+                    observer.say(&format!("{name}: share {} of {}", share.index, share.count));
+                    let workload = workloads
                         .iter()
-                        .find(|scenario| scenario.full_name() == name)
+                        .find(|workload| workload.full_name() == name)
                         .ok_or_else(|| Error::run(format!("share 0 runs {name}, and this share does not")))?;
-                    let mut topology = Topology::new(scenario, namespace, share.count);
-                    topology.bounds = bounds;
-                    self.serve(topology, &vhost, epoch).await?
+                    let mut groups = Topology::of(workload, namespace.as_ref(), share.count);
+                    groups.iter_mut().zip(bounds).for_each(|(group, bounds)| group.bounds = bounds);
+                    self.serve(&groups, &vhost, epoch).await?
                 }
                 _ => return Err(Error::run("this share joined after the run had begun")),
             };
@@ -104,12 +106,13 @@ impl Follower<'_> {
     }
 
     /// Performs one scenario's steps, and gives back the first message that is not one.
-    async fn serve(&self, topology: Topology, vhost: &str, epoch: Instant) -> Result<Control> {
-        let endpoints = self.existing.address.endpoints()?.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
-        let (interval, rate) = (topology.scenario.measure.interval.0, highest_rate(&topology.scenario));
-        let generator = Generator::new(topology, endpoints, self.sharing.share, epoch, rate)?;
+    async fn serve(&self, groups: &[Topology], vhost: &str, epoch: Instant) -> Result<Control> {
+        let endpoints: Vec<_> =
+            self.existing.address.endpoints()?.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
+        let interval = groups[0].scenario.measure.interval.0;
+        let generators = Generators::new(groups, &endpoints, self.sharing.share, epoch, false)?;
         let traffic = RefCell::new(Traffic::default());
-        let sample = || traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), generator.sample());
+        let sample = || traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), generators.sample());
         let sampling = async {
             loop {
                 sample();
@@ -126,11 +129,11 @@ impl Follower<'_> {
                         message = next?;
                         continue;
                     }
-                    performed = step.perform(&generator) => performed?,
+                    performed = generators.perform(step) => performed?,
                     gone = self.leader_falls_silent() => return Err(gone),
                 }
-                let results = matches!(step, Step::Close).then(|| (generator.report(), traffic.borrow().clone()));
-                let answer = Answer { counters: generator.counters(), results }.into();
+                let results = matches!(step, Step::Close).then(|| (generators.reports(), traffic.borrow().clone()));
+                let answer = Answer { counters: generators.counters(), results }.into();
                 self.control
                     .send(LEADER, &Control::Done { share: self.sharing.share.index, number: *number, answer })
                     .await?;
@@ -138,6 +141,6 @@ impl Follower<'_> {
             }
             Ok(message)
         };
-        tokio::select! { message = steps => message, error = generator.trouble() => Err(error), never = sampling => never }
+        tokio::select! { message = steps => message, error = generators.trouble() => Err(error), never = sampling => never }
     }
 }

@@ -5,12 +5,11 @@ use std::collections::BTreeSet;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::control::{Control, ControlQueue, PING_INTERVAL};
-use super::{Sharing, fingerprint};
+use super::control::{Answer, Control, ControlQueue, PING_INTERVAL, Sharing, fingerprint};
+use crate::broker::Existing;
 use crate::error::{Error, Result};
-use crate::run::Existing;
-use crate::run::generators::{Answer, Step};
-use crate::scenario::Scenario;
+use crate::run::generators::Step;
+use crate::scenario::Workload;
 use crate::topology::Topology;
 
 pub struct Leader {
@@ -27,11 +26,11 @@ fn gone(share: u32) -> Error {
 }
 
 impl Leader {
-    pub async fn open(existing: &Existing, sharing: &Sharing, scenarios: &[Scenario]) -> Result<Self> {
+    pub async fn open(existing: &Existing, sharing: &Sharing, workloads: &[Workload]) -> Result<Self> {
         Ok(Self {
             control: ControlQueue::open(existing, sharing).await?,
             sharing: sharing.clone(),
-            fingerprint: fingerprint(scenarios, sharing.share),
+            fingerprint: fingerprint(workloads, sharing.share),
             absent: RefCell::new((1..sharing.share.count).collect()),
             steps: Cell::new(0),
         })
@@ -80,16 +79,17 @@ impl Leader {
 
     pub(in crate::run) async fn begin(
         &self,
-        topology: &Topology,
+        scenario: &str,
+        groups: &[Topology],
         vhost: &str,
         epoch: std::time::Instant,
     ) -> Result<()> {
         self.gather().await?;
         self.tell_all(&Control::Begin {
-            scenario: topology.scenario.full_name(),
+            scenario: scenario.to_owned(),
             vhost: vhost.to_owned(),
-            namespace: topology.namespace.clone(),
-            bounds: topology.bounds,
+            namespace: groups[0].namespace.clone(),
+            bounds: groups.iter().map(|group| group.bounds).collect(),
             elapsed: epoch.elapsed(),
         })
         .await

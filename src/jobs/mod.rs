@@ -1,0 +1,7 @@
+//! What each command does, as functions that need no command line.
+
+pub mod check;
+pub mod measure;
+pub mod plan;
+pub mod report;
+pub mod search;
