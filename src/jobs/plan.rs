@@ -33,12 +33,15 @@ pub fn measurement(
     mut request: PlanRequest,
 ) -> Result<Measurement> {
     let (sizes, mut workloads) = (sizes(asked, request.clients)?, Vec::new());
-    let sets_size = overrides.sets.iter().chain(&overrides.sweeps).any(|change| change.key == SIZE_KEY);
+    let refusal = || Error::input(format!("a plan sets {SIZE_KEY} itself")).help("use --clients and --measure");
+    if overrides.sets.iter().chain(&overrides.sweeps).any(|change| change.key == SIZE_KEY) {
+        return Err(refusal());
+    }
     for workload in scenario::load(names, overrides)? {
+        if workload.common().origin.sweep.contains_key(SIZE_KEY) {
+            return Err(refusal());
+        }
         if let [only] = &workload.groups[..] {
-            if sets_size {
-                return Err(Error::input(format!("a plan sets {SIZE_KEY} itself")).help("use --clients and --measure"));
-            }
             let fixed = only.load.as_ref().is_some_and(|load| load.rate_per_client.is_none()) && only.steps().is_some();
             request
                 .scaled_from

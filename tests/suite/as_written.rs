@@ -73,6 +73,8 @@ fn a_key_that_would_be_cut_or_overridden_is_refused() {
     ] {
         small("run", changes, "").ends_with(2).said(cause);
     }
+    let swept = queuecost("plan it.toml --clients 900").file("it.toml", "sweep.clients.count = [5, 6]");
+    swept.ends_with(2).said("a plan sets clients.count itself");
     assert_says(&queuecost("check it.toml").file("it.toml", "clients.count = 2").ends_with(0).stdout, "it is valid");
 }
 
@@ -84,6 +86,7 @@ fn a_flag_that_would_have_no_effect_is_refused() {
         ("plan saved --clients 9 --repeat 3", "--repeat has no effect"),
         ("plan saved --clients 9 --url amqp://127.0.0.1:1", "--url has no effect"),
         ("plan ci-smoke --clients 900 --set clients.count=5", "a plan sets clients.count itself"),
+        ("plan mixed --clients 900 --sweep clients.count=5,6", "a plan sets clients.count itself"),
         ("run ci-smoke --prefix mine", "--prefix has no effect on a private broker"),
         ("run ci-smoke --url amqp://127.0.0.1:1 --tls-ca ca.pem", "--tls-ca has no effect unless"),
         ("run ci-smoke --url amqp://127.0.0.1:1 --set broker.config.heartbeat=5", "`broker.config` needs a private"),
