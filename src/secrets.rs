@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 use serde_json::Value;
 
-pub const HIDDEN: &str = "(hidden)";
+const HIDDEN: &str = "(hidden)";
 
 /// Covers every key that carries one in the schemas of RabbitMQ and its plugins, up to 4.3.
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -30,9 +31,8 @@ pub fn without_password(url: &str) -> String {
     let (scheme, user, rest) = split_url(url);
     let user = user.map(|user| format!("{}@", user.split(':').next().unwrap_or_default())).unwrap_or_default();
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let harmless =
-        query.split('&').filter(|pair| pair.starts_with("heartbeat=") || pair.starts_with("auth_mechanism="));
-    format!("{scheme}{user}{place}?{}", harmless.collect::<Vec<_>>().join("&")).trim_end_matches('?').to_owned()
+    let harmless = |pair: &&str| pair.starts_with("heartbeat=") || pair.starts_with("auth_mechanism=");
+    format!("{scheme}{user}{place}?{}", query.split('&').filter(harmless).join("&")).trim_end_matches('?').to_owned()
 }
 
 /// A setting's value as it may be shown or saved. It may itself be a table that sets others.

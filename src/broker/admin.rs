@@ -1,20 +1,22 @@
 //! Request-and-reply work through lapin: declaring, counting and deleting a topology.
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
-use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
+use lapin::protocol::AMQPErrorKind;
+use lapin::protocol::AMQPSoftError::{self, ACCESSREFUSED, NOTFOUND, RESOURCELOCKED};
 use lapin::tcp::AsyncTcpStream;
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind, ExchangeKind};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Result};
 use crate::protocol::amqp::field_table;
-use crate::topology::{Binding, Namespace, Queue, SideQueue, Topology};
+use crate::topology::{Binding, Namespace, Queue, Topology};
 use crate::transport::Endpoint;
 
 /// For any one request.
@@ -28,26 +30,26 @@ pub const LEAST_CONNECTIONS: usize = 2;
 pub const CHANNELS_PER_CONNECTION: usize = 8;
 
 /// Waits for the broker's reply to a request.
-pub async fn reply<T>(action: impl std::fmt::Display, request: impl Future<Output = lapin::Result<T>>) -> Result<T> {
-    match timeout(REPLY_DEADLINE, request).await {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(cause)) if refusal(&cause) == Some(AMQPSoftError::ACCESSREFUSED) => Err(Error::run(format!(
-            "cannot {action}: {cause}"
-        ))
-        .help("give the user configure, write and read permission, or choose a --prefix that its permissions cover")),
-        Ok(Err(cause)) => Err(Error::run(format!("cannot {action}: {cause}"))),
-        Err(_) => Err(Error::run(format!("cannot {action}: no reply in {} s", REPLY_DEADLINE.as_secs()))),
-    }
+pub async fn reply<T>(action: impl Display, request: impl Future<Output = lapin::Result<T>>) -> Result<T> {
+    reply_within(REPLY_DEADLINE, action, request).await
+}
+
+async fn reply_within<T>(
+    deadline: Duration,
+    action: impl Display,
+    request: impl Future<Output = lapin::Result<T>>,
+) -> Result<T> {
+    let late = |_| format!("no reply in {} s", deadline.as_secs());
+    let answer = timeout(deadline, request).await.map_err(late).cannot(&action)?;
+    let denied = answer.as_ref().err().and_then(refusal) == Some(ACCESSREFUSED);
+    let help = "give the user configure, write and read permission, or choose a --prefix that its permissions cover";
+    answer.cannot(action).map_err(|error| if denied { error.help(help) } else { error })
 }
 
 fn refusal(error: &lapin::Error) -> Option<AMQPSoftError> {
-    match error.kind() {
-        ErrorKind::ProtocolError(error) => match error.kind() {
-            AMQPErrorKind::Soft(refusal) => Some(refusal.clone()),
-            AMQPErrorKind::Hard(_) => None,
-        },
-        _ => None,
-    }
+    let ErrorKind::ProtocolError(error) = error.kind() else { return None };
+    let AMQPErrorKind::Soft(refusal) = error.kind() else { return None };
+    Some(refusal.clone())
 }
 
 pub async fn connect(endpoint: &Endpoint) -> Result<Connection> {
@@ -64,12 +66,15 @@ pub async fn connect(endpoint: &Endpoint) -> Result<Connection> {
     let connecting = async {
         Connection::connector(endpoint.uri.clone(), lapin::runtime::default_runtime()?, dial, properties).await
     };
-    let late = |_| Error::run(format!("cannot connect to {endpoint}: no reply in {} s", CONNECT_DEADLINE.as_secs()));
-    timeout(CONNECT_DEADLINE, reply(format!("connect to {endpoint}"), connecting)).await.map_err(late)?
+    reply_within(CONNECT_DEADLINE, format!("connect to {endpoint}"), connecting).await
 }
 
 pub async fn open_channel(connection: &Connection) -> Result<Channel> {
     reply("open a channel", connection.create_channel()).await
+}
+
+pub(super) async fn close_channel(channel: &Channel) -> Result<()> {
+    reply("close a channel", channel.close(200, "done".into())).await
 }
 
 pub async fn close(connection: &Connection) {
@@ -81,24 +86,17 @@ pub async fn declare_exclusive(channel: &Channel, name: &str, namespace: Option<
     let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
     let mut arguments = namespace.map(Namespace::queue_arguments).unwrap_or_default();
     arguments.insert("x-queue-type".to_owned(), "classic".into());
-    let classic = field_table(&arguments);
-    reply(format!("declare {name}"), channel.queue_declare(name.into(), options, classic)).await.map(drop)
+    let request = channel.queue_declare(name.into(), options, field_table(&arguments));
+    reply(format!("declare {name}"), request).await.map(drop)
 }
 
 pub async fn declare_exchange(channel: &Channel, name: &str, kind: &str, arguments: &Map<String, Value>) -> Result<()> {
     let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
-    let declared = reply(
-        format!("declare exchange {name}"),
-        channel.exchange_declare(name.into(), ExchangeKind::Custom(kind.into()), options, field_table(arguments)),
-    )
-    .await;
-    declared.map_err(|error| {
-        if error.message.contains("exchange type") {
-            error.help("enable the rabbitmq_consistent_hash_exchange plugin")
-        } else {
-            error
-        }
-    })
+    let kind = ExchangeKind::Custom(kind.into());
+    let request = channel.exchange_declare(name.into(), kind, options, field_table(arguments));
+    let declared = reply(format!("declare exchange {name}"), request).await;
+    let help = "enable the rabbitmq_consistent_hash_exchange plugin";
+    declared.map_err(|error| if error.message.contains("exchange type") { error.help(help) } else { error })
 }
 
 pub async fn delete_exchange(channel: &Channel, name: &str) -> Result<()> {
@@ -111,59 +109,33 @@ pub async fn delete_queue(channel: &Channel, name: &str) -> Result<()> {
 
 async fn declare_queue(channel: &Channel, queue: &Queue) -> Result<()> {
     let options = QueueDeclareOptions { durable: queue.durable, ..Default::default() };
-    reply(
-        format!("declare {}", queue.name),
-        channel.queue_declare(queue.name.as_str().into(), options, field_table(&queue.arguments)),
-    )
-    .await
-    .map(drop)
+    let request = channel.queue_declare(queue.name.as_str().into(), options, field_table(&queue.arguments));
+    reply(format!("declare {}", queue.name), request).await.map(drop)
 }
 
-async fn bind(channel: &Channel, Binding { queue, exchange, key }: &Binding) -> Result<()> {
-    let request = channel.queue_bind(
-        queue.as_str().into(),
-        exchange.as_str().into(),
-        key.as_str().into(),
-        Default::default(),
-        Default::default(),
-    );
-    reply(format!("bind {queue}"), request).await
+async fn bind(channel: &Channel, binding: &Binding) -> Result<()> {
+    let [queue, exchange, key] = [&binding.queue, &binding.exchange, &binding.key].map(|name| name.as_str().into());
+    let request = channel.queue_bind(queue, exchange, key, Default::default(), Default::default());
+    reply(format!("bind {}", binding.queue), request).await
 }
 
-/// What asking after a queue found.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Presence {
-    Ready {
-        messages: u64,
-    },
-    /// It is exclusive to another connection.
-    Held,
-    Absent,
-}
-
-/// Asks after a queue. The broker closes the channel unless it is ready, so the channel is renewed.
-pub async fn look_up(connection: &Connection, channel: &mut Channel, name: &str) -> Result<Presence> {
+/// The broker closes the channel if the queue is absent or exclusive to another connection, so the channel is renewed.
+async fn look_up(connection: &Connection, channel: &mut Channel, name: &str) -> Result<Count> {
+    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
     let asking = async {
-        match channel
-            .queue_declare(name.into(), QueueDeclareOptions { passive: true, ..Default::default() }, Default::default())
-            .await
-        {
-            Ok(queue) => Ok(Presence::Ready { messages: queue.message_count().into() }),
-            Err(error) => match refusal(&error) {
-                Some(AMQPSoftError::NOTFOUND) => Ok(Presence::Absent),
-                Some(AMQPSoftError::RESOURCELOCKED) => Ok(Presence::Held),
-                _ => Err(error),
-            },
+        match channel.queue_declare(name.into(), passive, Default::default()).await {
+            Err(error) if matches!(refusal(&error), Some(NOTFOUND | RESOURCELOCKED)) => Ok(None),
+            answer => answer.map(Some),
         }
     };
-    let presence = reply(format!("look up {name}"), asking).await?;
-    if !matches!(presence, Presence::Ready { .. }) {
-        *channel = open_channel(connection).await?;
+    if let Some(queue) = reply(format!("look up {name}"), asking).await? {
+        return Ok(Count { messages: queue.message_count().into(), absent: 0 });
     }
-    Ok(presence)
+    *channel = open_channel(connection).await?;
+    Ok(Count { messages: 0, absent: 1 })
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, derive_more::Add)]
 pub struct Count {
     /// Those that are ready.
     pub messages: u64,
@@ -201,27 +173,26 @@ impl Admin {
         indices: Range<u32>,
         work: impl AsyncFn(&Connection, &mut Channel, u32) -> Result<()>,
     ) -> Result<()> {
-        let channels =
-            self.connections[0].configuration().channel_max().div_ceil(2).min(CHANNELS_PER_CONNECTION as u16);
-        let workers = self.connections.len() * usize::from(channels);
+        let channels = usize::from(self.connections[0].configuration().channel_max().div_ceil(2));
+        let workers = self.connections.len() * channels.min(CHANNELS_PER_CONNECTION);
         let worker = async |first: u32| {
             let connection = &self.connections[first as usize % self.connections.len()];
             let mut channel = open_channel(connection).await?;
             for index in (first..indices.end).step_by(workers) {
                 work(connection, &mut channel, index).await?;
             }
-            reply("close a channel", channel.close(200, "done".into())).await
+            close_channel(&channel).await
         };
         try_join_all(indices.clone().take(workers).map(worker)).await.map(drop)
     }
 
     /// Declares the exchange and the side queues.
     pub async fn declare_frame(&self, topology: &Topology) -> Result<()> {
+        let arguments = topology.exchange_arguments();
         self.each(0..1, async |_, channel, _| {
-            declare_exchange(channel, &topology.exchange(), topology.exchange_type(), &topology.exchange_arguments())
-                .await?;
-            for SideQueue(queue) in topology.side_queues() {
-                declare_exchange(channel, &queue.name, "fanout", &topology.exchange_arguments()).await?;
+            declare_exchange(channel, &topology.exchange(), topology.exchange_type(), &arguments).await?;
+            for queue in topology.side_queues() {
+                declare_exchange(channel, &queue.name, "fanout", &arguments).await?;
                 declare_queue(channel, &queue).await?;
                 bind(channel, &Binding { queue: queue.name.clone(), exchange: queue.name, key: String::new() }).await?;
             }
@@ -240,14 +211,9 @@ impl Admin {
 
     pub async fn count(&self, queues: u32, name: impl Fn(u32) -> String) -> Result<Count> {
         let found = Cell::new(Count::default());
+        let add = |count: Count| found.update(|so_far| so_far + count);
         self.each(0..queues, async |connection, channel, queue| {
-            match look_up(connection, channel, &name(queue)).await? {
-                Presence::Ready { messages } => {
-                    found.update(|count| Count { messages: count.messages + messages, ..count })
-                }
-                _ => found.update(|count| Count { absent: count.absent + 1, ..count }),
-            }
-            Ok(())
+            look_up(connection, channel, &name(queue)).await.map(add)
         })
         .await?;
         Ok(found.get())
@@ -258,15 +224,13 @@ impl Admin {
     }
 
     pub async fn delete_exchanges(&self, names: &[String]) -> Result<()> {
-        self.each(0..names.len() as u32, async |_, channel, index| {
-            delete_exchange(channel, &names[index as usize]).await
-        })
-        .await
+        let indices = 0..names.len() as u32;
+        self.each(indices, async |_, channel, index| delete_exchange(channel, &names[index as usize]).await).await
     }
 
     /// Deletes all that the topology names, of its queues the first `declared`.
     pub async fn delete(&self, topology: &Topology, declared: u32) -> Result<()> {
-        let mut side: Vec<_> = topology.side_queues().into_iter().map(|SideQueue(queue)| queue.name).collect();
+        let mut side: Vec<_> = topology.side_queues().into_iter().map(|queue| queue.name).collect();
         self.delete_queues(declared, |queue| topology.queue_name(queue)).await?;
         self.delete_queues(topology.churn_count(), |arrival| topology.churn_queue(arrival).name).await?;
         self.delete_queues(side.len() as u32, |index| side[index as usize].clone()).await?;

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use itertools::chain;
 use serde_json::Value;
 
 use super::{Access, Http, HttpError};
@@ -31,13 +32,9 @@ pub struct Address {
 
 /// A plugin's usual address, on the host that AMQP goes to.
 fn beside(endpoint: &Endpoint, plain_port: u16) -> String {
-    let host =
-        if endpoint.host().contains(':') { format!("[{}]", endpoint.host()) } else { endpoint.host().to_owned() };
-    if endpoint.tls.is_some() {
-        format!("https://{host}:{}", plain_port - 1)
-    } else {
-        format!("http://{host}:{plain_port}")
-    }
+    let (scheme, port) = if endpoint.tls.is_some() { ("https", plain_port - 1) } else { ("http", plain_port) };
+    let host = endpoint.host();
+    if host.contains(':') { format!("{scheme}://[{host}]:{port}") } else { format!("{scheme}://{host}:{port}") }
 }
 
 /// Logs in once at each.
@@ -82,7 +79,7 @@ impl Address {
 
     /// Whether any connection would use the TLS files.
     pub fn uses_tls(&self) -> bool {
-        let addresses = self.urls.iter().chain(&self.management_url).chain(&self.prometheus_urls);
+        let addresses = chain!(&self.urls, &self.management_url, &self.prometheus_urls);
         addresses.map(|url| split_url(url.trim()).0.to_lowercase()).any(|scheme| scheme.ends_with("s://"))
     }
 
@@ -91,11 +88,9 @@ impl Address {
         let amqp = self.endpoints()?;
         let servers = greet(&amqp).await?;
         let server = servers[0].clone();
-        if let Some(other) = servers.iter().find(|other| other.cluster_name != server.cluster_name) {
-            return Err(Error::run(format!(
-                "the URLs lead to two clusters, {} and {}",
-                server.cluster_name, other.cluster_name
-            )));
+        let cluster = &server.cluster_name;
+        if let Some(other) = servers.iter().map(|other| &other.cluster_name).find(|other| *other != cluster) {
+            return Err(Error::run(format!("the URLs lead to two clusters, {cluster} and {other}")));
         }
 
         let guessed = self.management_url.is_none() && self.prometheus_urls.is_empty();
@@ -105,8 +100,8 @@ impl Address {
             (self.management_url.clone(), self.prometheus_urls.clone())
         };
         let open = |address: &String| self.http(address, &amqp);
-        let (management, prometheus) =
-            (management.as_ref().map(open).transpose()?, prometheus.iter().map(open).collect::<Result<Vec<_>>>()?);
+        let management = management.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let prometheus = prometheus.iter().map(open).collect::<Result<Vec<_>>>()?;
         let brief = |http: &Http| if guessed { http.with_deadline(GUESS_DEADLINE) } else { http.clone() };
         let (managed, scraped) = tokio::join!(
             join_all(management.iter().map(|http| cluster_of_management(brief(http)))),
@@ -114,61 +109,43 @@ impl Address {
         );
 
         let mut notes = Vec::new();
-        let mut keep = |sources: Vec<Http>, answers: Vec<Result<Option<String>, HttpError>>| {
+        let mut keep = |sources: Vec<Http>, answers: Vec<Membership>| {
             let mut kept = Vec::new();
             for (http, answer) in sources.into_iter().zip(answers) {
-                let (error, lasting) = match answer {
-                    Ok(Some(cluster)) if cluster != server.cluster_name => {
-                        (Error::run(format!("{http} belongs to {cluster}, not to {}", server.cluster_name)), true)
-                    }
-                    Err(failure) => (failure.error, failure.misconfigured),
-                    Ok(None) if guessed => {
-                        (Error::run(format!("{http} does not say which broker it belongs to")), true)
-                    }
-                    Ok(_) => {
-                        kept.push(http);
-                        continue;
-                    }
-                };
-                if lasting && !guessed {
-                    return Err(error);
+                match check_membership(&http, answer, cluster, guessed) {
+                    Ok(()) => kept.push(http),
+                    Err(failure) if failure.misconfigured && !guessed => return Err(failure.error),
+                    Err(failure) => notes.push(failure.error.to_string()),
                 }
-                notes.push(error.to_string());
             }
             Ok(kept)
         };
-        let management = keep(Vec::from_iter(management), managed)?.pop();
+        let management = keep(management, managed)?.pop();
         let prometheus = keep(prometheus, scraped)?;
         Ok(Access { amqp, management, prometheus, server, notes })
     }
 }
 
-async fn cluster_of_management(http: Http) -> Result<Option<String>, HttpError> {
+/// The cluster that a source of figures belongs to, if it says.
+type Membership = Result<Option<String>, HttpError>;
+
+fn check_membership(http: &Http, answer: Membership, cluster: &str, guessed: bool) -> Result<(), HttpError> {
+    let message = match answer? {
+        Some(other) if other != cluster => format!("{http} belongs to {other}, not to {cluster}"),
+        None if guessed => format!("{http} does not say which broker it belongs to"),
+        _ => return Ok(()),
+    };
+    Err(HttpError { status: None, misconfigured: true, error: Error::run(message) })
+}
+
+async fn cluster_of_management(http: Http) -> Membership {
     let overview: Value = http.json(&["api", "overview"], &[("disable_stats", "true")]).await?;
     Ok(overview["cluster_name"].as_str().map(str::to_owned))
 }
 
-async fn cluster_of_prometheus(http: Http) -> Result<Option<String>, HttpError> {
+async fn cluster_of_prometheus(http: Http) -> Membership {
     let text = http.text(&["metrics", "detailed"], &[("family", "node_metrics")]).await?;
     let scrape = prometheus_parse::Scrape::parse(text.lines().map(|line| Ok(line.to_owned())));
-    Ok(scrape.ok().and_then(|scrape| {
-        scrape.samples.iter().find_map(|sample| sample.labels.get("rabbitmq_cluster").map(str::to_owned))
-    }))
-}
-
-impl Access {
-    /// The management API, for a job that cannot do without it.
-    pub fn require_management(&self) -> Result<&Http> {
-        self.management.as_ref().ok_or_else(|| {
-            self.unobservable(
-                "this needs the management API",
-                "enable rabbitmq_management, and give its address with --management-url",
-            )
-        })
-    }
-
-    pub fn unobservable(&self, message: &str, help: &str) -> Error {
-        let causes: String = self.notes.iter().map(|note| format!(" ({note})")).collect();
-        Error::run(format!("{message}{causes}")).help(help)
-    }
+    let mut samples = scrape.iter().flat_map(|scrape| &scrape.samples);
+    Ok(samples.find_map(|sample| sample.labels.get("rabbitmq_cluster")).map(str::to_owned))
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use itertools::Itertools;
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -33,9 +34,8 @@ fn on_path(program: &str) -> Option<PathBuf> {
 }
 
 fn cache() -> Result<PathBuf> {
-    let cache = dirs::cache_dir()
-        .ok_or_else(|| Error::run("there is no cache folder to install RabbitMQ in").help("set HOME"))?;
-    Ok(cache.join("queuecost"))
+    let homeless = || Error::run("there is no cache folder to install RabbitMQ in").help("set HOME");
+    Ok(dirs::cache_dir().ok_or_else(homeless)?.join("queuecost"))
 }
 
 fn conda_client() -> Option<PathBuf> {
@@ -49,24 +49,18 @@ fn package(version: Option<&str>) -> String {
 /// Has a conda client create a folder with RabbitMQ in it, or with `--dry-run` find out whether it could.
 async fn create(client: &Path, cache: &Path, version: Option<&str>, flags: &[&str]) -> Result<()> {
     let mut command = Command::new(client);
-    command
-        .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"])
-        .args(flags)
-        .arg("--prefix")
-        .arg(Installation::prefix(cache, version))
-        .arg(package(version));
+    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]).args(flags);
+    command.arg("--prefix").arg(Installation::prefix(cache, version)).arg(package(version));
     // The client keeps to our cache, and does not list the folder among the user's own environments.
-    command.env("MAMBA_ROOT_PREFIX", cache.join("conda")).env("CONDA_PKGS_DIRS", cache.join("conda/pkgs"));
-    command
-        .env("XDG_CACHE_HOME", cache.join("conda"))
-        .env("CONDA_REGISTER_ENVS", "false")
-        .env("MAMBA_REGISTER_ENVS", "false");
+    let own = cache.join("conda");
+    command.env("MAMBA_ROOT_PREFIX", &own).env("CONDA_PKGS_DIRS", own.join("pkgs")).env("XDG_CACHE_HOME", &own);
+    command.env("CONDA_REGISTER_ENVS", "false").env("MAMBA_REGISTER_ENVS", "false");
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
     let output = output.cannot(format_args!("run {}", client.display()))?;
     if output.status.success() {
         return Ok(());
     }
-    let complaint = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    let complaint = String::from_utf8_lossy(&output.stderr).split_whitespace().join(" ");
     Err(Error::run(format!("cannot install {}: {complaint}", package(version)))
         .help("`micromamba search -c conda-forge rabbitmq-server` lists the versions"))
 }
@@ -75,34 +69,31 @@ impl Installation {
     /// `say` is told of a download, which happens once for each version.
     pub async fn find(version: Option<&str>, path: Option<&Path>, say: &dyn Fn(&str)) -> Result<Self> {
         if let Some(path) = path {
-            return Self::at(path).ok_or_else(|| {
-                Error::input(format!("`broker.path`: {} holds no sbin/rabbitmq-server", path.display()))
-            });
+            let missing = || Error::input(format!("`broker.path`: {} holds no sbin/rabbitmq-server", path.display()));
+            return Self::at(path).ok_or_else(missing);
         }
         let cache = cache()?;
         if let Some(cached) = Self::cached(&cache, version) {
             return Ok(cached);
         }
-        if let Some(client) = conda_client() {
-            return Self::install(&client, &cache, version, say).await;
+        match conda_client() {
+            Some(client) => Self::install(&client, &cache, version, say).await,
+            None => Self::system(version),
         }
-        let system =
-            Self::at(Path::new(SYSTEM_PREFIX)).or_else(|| Self::at(&on_path("rabbitmq-server")?.canonicalize().ok()?));
-        let system = system.ok_or_else(|| {
-            Error::run("found no RabbitMQ to start").help(
-                "install micromamba, or your system's rabbitmq-server package; or give an existing broker with --url",
-            )
-        })?;
-        match (version, system.version()) {
-            (Some(wanted), found) if !found.as_ref().is_some_and(|found| satisfies(found, wanted)) => {
-                Err(Error::run(format!(
-                    "RabbitMQ {wanted} was asked for, and the system's is {}",
-                    found.as_deref().unwrap_or("of an unknown version")
-                ))
-                .help("install micromamba, which fetches other versions"))
-            }
-            _ => Ok(system),
+    }
+
+    fn system(version: Option<&str>) -> Result<Self> {
+        let help =
+            "install micromamba, or your system's rabbitmq-server package; or give an existing broker with --url";
+        let system = Self::at(Path::new(SYSTEM_PREFIX))
+            .or_else(|| Self::at(&on_path("rabbitmq-server")?.canonicalize().ok()?))
+            .ok_or_else(|| Error::run("found no RabbitMQ to start").help(help))?;
+        if let Some(wanted) = version.filter(|wanted| !system.is(wanted)) {
+            let found = system.version().unwrap_or("of an unknown version".into());
+            let error = Error::run(format!("RabbitMQ {wanted} was asked for, and the system's is {found}"));
+            return Err(error.help("install micromamba, which fetches other versions"));
         }
+        Ok(system)
     }
 
     /// Fails as `find` would, but installs nothing. Gives the version where it is known already.
@@ -119,21 +110,20 @@ impl Installation {
 
     fn at(path: &Path) -> Option<Self> {
         let path = std::path::absolute(path).ok()?;
-        let script = if path.is_file() {
-            path.clone()
-        } else {
-            SCRIPT_PLACES.into_iter().map(|place| path.join(place)).find(|script| script.is_file())?
-        };
+        let places = SCRIPT_PLACES.map(|place| path.join(place));
+        let script = std::iter::once(path.clone()).chain(places).find(|script| script.is_file())?;
         Some(Self { script, programs: path.join("bin") })
     }
 
     /// From the name of the server's own folder among the plugins.
     pub fn version(&self) -> Option<String> {
         let plugins = self.script.canonicalize().ok()?.parent()?.parent()?.join("plugins");
-        fs::read_dir(plugins)
-            .ok()?
-            .flatten()
-            .find_map(|entry| entry.file_name().to_str()?.strip_prefix("rabbit-").map(str::to_owned))
+        let mut names = fs::read_dir(plugins).ok()?.flatten().map(|entry| entry.file_name());
+        names.find_map(|name| name.to_str()?.strip_prefix("rabbit-").map(str::to_owned))
+    }
+
+    fn is(&self, wanted: &str) -> bool {
+        self.version().is_some_and(|found| satisfies(&found, wanted))
     }
 
     fn prefix(cache: &Path, version: Option<&str>) -> PathBuf {
@@ -142,10 +132,7 @@ impl Installation {
 
     fn cached(cache: &Path, version: Option<&str>) -> Option<Self> {
         let finished = |prefix: PathBuf| Self::at(&prefix).filter(|_| prefix.join(FINISHED_MARK).exists());
-        let newest = || {
-            finished(Self::prefix(cache, None))
-                .filter(|newest| newest.version().zip(version).is_some_and(|(found, wanted)| satisfies(&found, wanted)))
-        };
+        let newest = || finished(Self::prefix(cache, None)).filter(|it| version.is_some_and(|wanted| it.is(wanted)));
         finished(Self::prefix(cache, version)).or_else(newest)
     }
 

@@ -23,12 +23,11 @@ pub struct Leftover {
 
 impl fmt::Display for Leftover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Claim { vhost, prefix, .. }, queues) = (&self.claim, self.queues.len());
+        let Claim { vhost, prefix, .. } = &self.claim;
+        let (queues, exchanges) = (self.queues.len(), self.exchanges.len());
         match prefix {
             None => write!(f, "vhost {vhost}, with {queues} queues"),
-            Some(prefix) => {
-                write!(f, "{prefix}* in vhost {vhost}: {queues} queues and {} exchanges", self.exchanges.len())
-            }
+            Some(prefix) => write!(f, "{prefix}* in vhost {vhost}: {queues} queues and {exchanges} exchanges"),
         }
     }
 }
@@ -43,18 +42,17 @@ async fn claims(management: &Http, vhost: &str) -> Result<Vec<Claim>> {
             claims.push(Claim { vhost: name.to_owned(), id: id.to_owned(), prefix: None });
         }
     }
-    let note_marker = |exchange: &Value| {
-        let (Some(name), Some(id)) = (exchange["name"].as_str(), exchange["arguments"][OWNER_ARGUMENT].as_str()) else {
-            return;
-        };
-        let prefix = name.find(&format!(".{id}.")).map(|at| name[..at + id.len() + 2].to_owned());
-        let claim = Claim { vhost: vhost.to_owned(), id: id.to_owned(), prefix };
-        if claim.prefix.is_some() && claim.marker() == name {
-            claims.push(claim);
-        }
-    };
+    let note_marker = |exchange: &Value| claims.extend(marked_by(exchange, vhost));
     management.each_item(&["api", "exchanges", vhost], &[NAMES_ONLY], note_marker).await?;
     Ok(claims)
+}
+
+/// The run whose marker this exchange is.
+fn marked_by(exchange: &Value, vhost: &str) -> Option<Claim> {
+    let (name, id) = (exchange["name"].as_str()?, exchange["arguments"][OWNER_ARGUMENT].as_str()?);
+    let (stem, _) = name.split_once(&format!(".{id}."))?;
+    let claim = Claim { vhost: vhost.to_owned(), id: id.to_owned(), prefix: Some(format!("{stem}.{id}.")) };
+    (claim.marker() == name).then_some(claim)
 }
 
 async fn is_alive(management: &Http, claim: &Claim) -> Result<bool> {
@@ -67,24 +65,16 @@ async fn is_alive(management: &Http, claim: &Claim) -> Result<bool> {
 }
 
 async fn owned(management: &Http, claim: &Claim, kind: &str) -> Result<Vec<String>> {
+    let prefix = claim.prefix.as_deref();
     let mut names = Vec::new();
     let note = |object: &Value| {
         let name = object["name"].as_str().unwrap_or_default();
-        if claim
-            .prefix
-            .as_ref()
-            .is_none_or(|prefix| name.starts_with(prefix) && object["arguments"][OWNER_ARGUMENT] == claim.id)
-        {
+        if prefix.is_none_or(|prefix| name.starts_with(prefix) && object["arguments"][OWNER_ARGUMENT] == claim.id) {
             names.push(name.to_owned());
         }
     };
-    management
-        .each_item(
-            &["api", kind, &claim.vhost],
-            &[NAMES_ONLY, ("name", claim.prefix.as_deref().unwrap_or_default())],
-            note,
-        )
-        .await?;
+    let query = [NAMES_ONLY, ("name", prefix.unwrap_or_default())];
+    management.each_item(&["api", kind, &claim.vhost], &query, note).await?;
     Ok(names)
 }
 
@@ -100,18 +90,16 @@ pub async fn find(access: &Access) -> Result<(Vec<Leftover>, usize)> {
         if is_alive(management, &claim).await? {
             alive += 1;
         } else {
-            leftovers.push(Leftover {
-                queues: owned(management, &claim, "queues").await?,
-                exchanges: owned(management, &claim, "exchanges").await?,
-                claim,
-            });
+            let queues = owned(management, &claim, "queues").await?;
+            let exchanges = owned(management, &claim, "exchanges").await?;
+            leftovers.push(Leftover { claim, queues, exchanges });
         }
     }
     Ok((leftovers, alive))
 }
 
 impl Leftover {
-    pub async fn remove(mut self, access: &Access) -> Result<()> {
+    pub async fn remove(&self, access: &Access) -> Result<()> {
         let (management, claim) = (access.require_management()?, &self.claim);
         if claim.prefix.is_none() {
             return claim.delete_vhost(management).await;
@@ -131,8 +119,8 @@ impl Leftover {
         let admin = Admin::open(&access.amqp[..1]).await?;
         admin.delete_queues(self.queues.len() as u32, |index| self.queues[index as usize].clone()).await?;
         // The marker goes last, so that an interrupted clean can be run again.
-        self.exchanges.retain(|name| *name != claim.marker());
-        admin.delete_exchanges(&self.exchanges).await?;
+        let others: Vec<_> = self.exchanges.iter().filter(|name| **name != claim.marker()).cloned().collect();
+        admin.delete_exchanges(&others).await?;
         admin.delete_exchanges(&[claim.marker()]).await?;
         admin.close().await;
         Ok(())

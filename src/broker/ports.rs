@@ -24,11 +24,8 @@ impl Ports {
         let mut blocks: Vec<_> = PORTS.step_by(BLOCK.into()).collect();
         blocks.shuffle(&mut rand::rng());
         let claim = |first| Some(Self { first, _claim: UdpSocket::bind((Ipv4Addr::LOCALHOST, first)).ok()? });
-        blocks
-            .into_iter()
-            .filter_map(claim)
-            .find(Self::free)
-            .ok_or_else(|| Error::run("found no free ports on loopback"))
+        let ports = blocks.into_iter().filter_map(claim).find(Self::free);
+        ports.ok_or_else(|| Error::run("found no free ports on loopback"))
     }
 
     pub fn all(&self) -> Range<u16> {

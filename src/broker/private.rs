@@ -1,12 +1,14 @@
 //! A RabbitMQ node or cluster of the harness's own: a temporary folder, loopback, random credentials.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use itertools::{Itertools, chain};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -78,9 +80,7 @@ impl PrivateBroker {
         let mut attempt = 1;
         loop {
             let mut broker = Self::prepare(installation, spec)?;
-            let Err(error) = broker.boot().await else {
-                return Ok(broker);
-            };
+            let Err(error) = broker.boot().await else { return Ok(broker) };
             // Another program can take a port between our choosing it and the node binding it.
             if broker.end().free() || attempt == BOOT_ATTEMPTS {
                 return Err(error);
@@ -108,29 +108,20 @@ impl PrivateBroker {
             prometheus_port: port(),
             process: None,
         };
-        let broker = Self {
-            nodes: (1..=spec.nodes).map(node).collect(),
-            epmd_port: port(),
-            credentials: Credentials {
-                user: Some(format!("user-{}", random_id())),
-                password: Some(format!("p{}{}", random_id(), random_id())),
-            },
-            watchdog,
-            installation: installation.clone(),
-            spec: spec.clone(),
-            ports,
-        };
+        let user = Some(format!("user-{}", random_id()));
+        let password = Some(format!("p{}{}", random_id(), random_id()));
+        let credentials = Credentials { user, password };
+        let nodes = (1..=spec.nodes).map(node).collect();
+        let (installation, spec) = (installation.clone(), spec.clone());
+        let broker = Self { nodes, epmd_port: port(), credentials, watchdog, installation, spec, ports };
         broker.write_files().cannot(format_args!("write to {}", broker.watchdog.folder().display()))?;
         Ok(broker)
     }
 
     fn write_files(&self) -> std::io::Result<()> {
-        let mut cookie = File::options()
-            .create_new(true)
-            .write(true)
-            .mode(0o400)
-            .open(self.watchdog.folder().join(".erlang.cookie"))?;
-        std::io::Write::write_all(&mut cookie, format!("{}{}", random_id(), random_id()).as_bytes())?;
+        let cookie = self.watchdog.folder().join(".erlang.cookie");
+        let mut cookie = File::options().create_new(true).write(true).mode(0o400).open(cookie)?;
+        write!(cookie, "{}{}", random_id(), random_id())?;
         let plugins = [&["rabbitmq_management", "rabbitmq_prometheus"], &self.spec.plugins[..]].concat().join(",");
         for (index, node) in self.nodes.iter().enumerate() {
             fs::create_dir_all(node.folder.join("conf.d"))?;
@@ -142,12 +133,12 @@ impl PrivateBroker {
     }
 
     fn own_config(&self, index: usize) -> std::io::Result<String> {
-        let node = &self.nodes[index];
+        let Node { amqp_port, management_port, prometheus_port, .. } = &self.nodes[index];
         let Credentials { user, password } = self.credentials.clone();
         let mut lines = vec![
-            format!("listeners.tcp.default = 127.0.0.1:{}", node.amqp_port),
-            format!("management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {}", node.management_port),
-            format!("prometheus.tcp.ip = 127.0.0.1\nprometheus.tcp.port = {}", node.prometheus_port),
+            format!("listeners.tcp.default = 127.0.0.1:{amqp_port}"),
+            format!("management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {management_port}"),
+            format!("prometheus.tcp.ip = 127.0.0.1\nprometheus.tcp.port = {prometheus_port}"),
             "distribution.listener.interface = 127.0.0.1".to_owned(),
             format!("default_user = {}\ndefault_pass = {}", user.unwrap_or_default(), password.unwrap_or_default()),
             format!("cluster_name = {}", self.nodes[0].name),
@@ -162,12 +153,9 @@ impl PrivateBroker {
         if self.nodes.len() > 1 {
             lines.push("cluster_formation.peer_discovery_backend = classic_config".to_owned());
             // A node that is told of peers yet to start retries for a minute or more before it goes on without them.
-            lines.extend(
-                self.nodes[..=index]
-                    .iter()
-                    .zip(1..)
-                    .map(|(peer, number)| format!("cluster_formation.classic_config.nodes.{number} = {}", peer.name)),
-            );
+            for (peer, number) in self.nodes[..=index].iter().zip(1..) {
+                lines.push(format!("cluster_formation.classic_config.nodes.{number} = {}", peer.name));
+            }
         }
         Ok(lines.join("\n") + "\n")
     }
@@ -175,19 +163,14 @@ impl PrivateBroker {
     /// A program with nothing of the user's environment but the PATH.
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let folders = [self.installation.programs.clone()]
-            .into_iter()
-            .chain(std::env::split_paths(&inherited))
-            .chain(["/usr/bin", "/bin"].map(PathBuf::from));
+        let usual = ["/usr/bin", "/bin"].map(PathBuf::from);
+        let folders = chain!([self.installation.programs.clone()], std::env::split_paths(&inherited), usual);
+        let home = self.watchdog.folder();
         let mut command = Command::new(program);
-        command
-            .env_clear()
-            .env("PATH", std::env::join_paths(folders).unwrap_or(inherited.clone()))
-            .env("HOME", self.watchdog.folder())
-            .env("PWD", self.watchdog.folder())
-            .env("LANG", "C.UTF-8");
+        command.env_clear().env("PATH", std::env::join_paths(folders).unwrap_or(inherited.clone()));
+        command.env("HOME", home).env("PWD", home).env("LANG", "C.UTF-8");
         command.env("ERL_EPMD_PORT", self.epmd_port.to_string()).env("ERL_EPMD_ADDRESS", "127.0.0.1");
-        command.current_dir(self.watchdog.folder()).stdin(Stdio::null());
+        command.current_dir(home).stdin(Stdio::null());
         command
     }
 
@@ -209,14 +192,9 @@ impl PrivateBroker {
             command.env(format!("RABBITMQ_{variable}"), node.folder.join(file));
         }
         let loopback = "-kernel inet_dist_use_interface {127,0,0,1}";
-        command
-            .env("RABBITMQ_NODENAME", &node.name)
-            .env("RABBITMQ_DIST_PORT", node.distribution_port.to_string())
-            .env("RABBITMQ_CTL_ERL_ARGS", loopback);
-        command.env(
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS",
-            format!("{loopback} -start_epmd false {}", self.spec.erlang_flags),
-        );
+        let server_flags = format!("{loopback} -start_epmd false {}", self.spec.erlang_flags);
+        command.env("RABBITMQ_NODENAME", &node.name).env("RABBITMQ_DIST_PORT", node.distribution_port.to_string());
+        command.env("RABBITMQ_CTL_ERL_ARGS", loopback).env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", server_flags);
         // Schedulers bound to cores would fight the load generator and the other nodes for them.
         command.env("RABBITMQ_SCHEDULER_BIND_TYPE", "u").env("ERL_CRASH_DUMP_SECONDS", "0");
         command
@@ -224,10 +202,8 @@ impl PrivateBroker {
 
     async fn boot(&mut self) -> Result<()> {
         let mut epmd = self.command("epmd");
-        epmd.args(["-port", &self.epmd_port.to_string(), "-address", "127.0.0.1"])
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        self.watchdog.lead(&mut epmd).cannot("start Erlang's epmd")?;
+        epmd.args(["-port", &self.epmd_port.to_string(), "-address", "127.0.0.1"]);
+        self.watchdog.lead(epmd.stdout(Stdio::null()).stderr(Stdio::null())).cannot("start Erlang's epmd")?;
         // Nodes that start together can each form a cluster of their own.
         for index in 0..self.nodes.len() {
             self.launch(index)?;
@@ -240,20 +216,14 @@ impl PrivateBroker {
 
     /// Starts a node that is not running, and does not wait for it.
     pub fn launch(&mut self, index: usize) -> Result<()> {
-        let console = || {
-            File::options()
-                .create(true)
-                .append(true)
-                .open(self.nodes[index].folder.join("console.log"))
-                .cannot("create the node's log")
-        };
-        let mut command =
-            self.script(&self.installation.script.file_name().unwrap_or_default().to_string_lossy(), index);
+        let log = self.nodes[index].folder.join("console.log");
+        let console = || File::options().create(true).append(true).open(&log).cannot("create the node's log");
+        let script = &self.installation.script;
+        let mut command = self.script(&script.file_name().unwrap_or_default().to_string_lossy(), index);
         // With this the script becomes the Erlang VM instead of its parent, so our child is the node itself.
         command.env("RABBITMQ_ALLOW_INPUT", "true").arg("-noinput").stdout(console()?).stderr(console()?);
-        self.nodes[index].process = Some(
-            self.watchdog.spawn(&mut command).cannot(format_args!("start {}", self.installation.script.display()))?,
-        );
+        let process = self.watchdog.spawn(&mut command).cannot(format_args!("start {}", script.display()))?;
+        self.nodes[index].process = Some(process);
         Ok(())
     }
 
@@ -265,11 +235,8 @@ impl PrivateBroker {
             while tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_err() {
                 let ended = node.process.as_mut().is_none_or(|process| !matches!(process.try_wait(), Ok(None)));
                 if ended || Instant::now() > deadline {
-                    return Err(Error::run(format!(
-                        "RabbitMQ did not start: {}",
-                        complaint(&node.folder, &self.spec.config)
-                    ))
-                    .help("check `broker.config` against this version"));
+                    let error = Error::run(complaint(&node.folder, &self.spec.config)).during("RabbitMQ did not start");
+                    return Err(error.help("check `broker.config` against this version"));
                 }
                 sleep(POLL).await;
             }
@@ -278,7 +245,8 @@ impl PrivateBroker {
     }
 
     async fn await_cluster(&self) -> Result<()> {
-        if self.nodes.len() == 1 {
+        let all = self.nodes.len();
+        if all == 1 {
             return Ok(());
         }
         let (access, deadline) = (self.access().await?, Instant::now() + JOIN_DEADLINE);
@@ -286,28 +254,20 @@ impl PrivateBroker {
         loop {
             let nodes = management.json::<Vec<Value>>(&["api", "nodes"], &[]).await;
             match nodes.map(|nodes| nodes.iter().filter(|node| node["running"] == true).count()) {
-                Ok(running) if running == self.nodes.len() => return Ok(()),
-                running if Instant::now() > deadline => {
-                    return Err(Error::run(format!(
-                        "only {} of {} nodes joined the cluster",
-                        running?,
-                        self.nodes.len()
-                    )));
-                }
-                _ => sleep(POLL).await,
+                Ok(running) if running == all => return Ok(()),
+                _ if Instant::now() <= deadline => sleep(POLL).await,
+                running => return Err(Error::run(format!("only {} of {all} nodes joined the cluster", running?))),
             }
         }
     }
 
     /// Shuts a node down, or kills it, and waits until it is gone.
     pub async fn stop(&mut self, index: usize, kill: bool) -> Result<()> {
-        let Some(process) = &mut self.nodes[index].process else {
-            return Ok(());
-        };
+        let Some(process) = &mut self.nodes[index].process else { return Ok(()) };
         let deadline = Instant::now() + STOP_DEADLINE;
+        let signal = if kill { Signal::KILL } else { Signal::TERM };
         if let Ok(None) = process.try_wait() {
-            kill_process(Pid::from_child(process), if kill { Signal::KILL } else { Signal::TERM })
-                .cannot("stop the node")?;
+            kill_process(Pid::from_child(process), signal).cannot("stop the node")?;
         }
         while let Ok(None) = process.try_wait() {
             if Instant::now() > deadline {
@@ -336,9 +296,8 @@ impl PrivateBroker {
 
     /// Each node's name, process id while it runs, and data folder.
     pub fn nodes(&self) -> impl Iterator<Item = (&str, Option<u32>, PathBuf)> {
-        self.nodes
-            .iter()
-            .map(|node| (node.name.as_str(), node.process.as_ref().map(Child::id), node.folder.join("data")))
+        let pid = |node: &Node| node.process.as_ref().map(Child::id);
+        self.nodes.iter().map(move |node| (node.name.as_str(), pid(node), node.folder.join("data")))
     }
 }
 
@@ -351,9 +310,7 @@ fn complaint(folder: &Path, config: &str) -> String {
     // A log line opens with its time, level and process.
     let lines = console.lines().map(|line| line.split_once("> ").map_or(line, |(_, text)| text).trim());
     let telling: Vec<_> = lines.filter(|line| line.contains(char::is_alphabetic)).collect();
-    let from = telling
-        .iter()
-        .position(|line| ["error", "fail", "you've tried"].iter().any(|sign| line.to_lowercase().contains(sign)))
-        .unwrap_or(0);
-    telling[from..].iter().take(8).copied().collect::<Vec<_>>().join(" ").chars().take(800).collect()
+    let signs = ["error", "fail", "you've tried"];
+    let from = telling.iter().position(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)));
+    telling[from.unwrap_or(0)..].iter().take(8).join(" ").chars().take(800).collect()
 }

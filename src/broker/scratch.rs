@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 
 /// RabbitMQ's scripts put paths into shell commands and file patterns without quoting them.
 fn is_plain(path: &Path) -> bool {
-    path.to_str()
-        .is_some_and(|text| text.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-+".contains(letter)))
+    path.to_string_lossy().chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-+".contains(letter))
 }
 
 /// In memory a sync costs nothing, so persistence would look free.
@@ -41,23 +40,21 @@ impl Scratch {
     /// Under `TMPDIR`, unless that is not on a disk.
     pub fn create() -> Result<Self> {
         let parents = [Some(std::env::temp_dir()), Some("/var/tmp".into()), dirs::cache_dir()];
-        let parent = parents.into_iter().flatten().find(|parent| !is_in_memory(parent)).ok_or_else(|| {
-            Error::run("every temporary folder is in memory, where persistence would look free")
-                .help("set TMPDIR to a folder on a disk")
-        })?;
-        let create = || {
-            let folder = private_folder(&std::path::absolute(&parent)?)?;
-            if is_plain(folder.path()) {
-                return Ok(Self { path: folder.path().to_owned(), folders: vec![folder] });
-            }
-            let holder = private_folder(Path::new("/tmp"))?;
-            let path = holder.path().join("broker");
-            std::os::unix::fs::symlink(folder.path(), &path)?;
-            Ok(Self { path, folders: vec![folder, holder] })
+        let created = match parents.into_iter().flatten().find(|parent| !is_in_memory(parent)) {
+            Some(parent) => Self::under(&parent).cannot(format!("create a temporary folder in {}", parent.display())),
+            None => Err(Error::run("every temporary folder is in memory, where persistence would look free")),
         };
-        create().map_err(|cause: std::io::Error| {
-            Error::run(format!("cannot create a temporary folder in {}: {cause}", parent.display()))
-                .help("set TMPDIR to a folder on a disk")
-        })
+        created.map_err(|error| error.help("set TMPDIR to a folder on a disk"))
+    }
+
+    fn under(parent: &Path) -> std::io::Result<Self> {
+        let folder = private_folder(&std::path::absolute(parent)?)?;
+        if is_plain(folder.path()) {
+            return Ok(Self { path: folder.path().to_owned(), folders: vec![folder] });
+        }
+        let holder = private_folder(Path::new("/tmp"))?;
+        let path = holder.path().join("broker");
+        std::os::unix::fs::symlink(folder.path(), &path)?;
+        Ok(Self { path, folders: vec![folder, holder] })
     }
 }

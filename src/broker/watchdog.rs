@@ -33,12 +33,9 @@ impl Watchdog {
     pub fn start() -> Result<Self> {
         let Scratch { path, folders } = Scratch::create()?;
         let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", SCRIPT, "queuecost-watchdog"])
-            .args(folders.iter().map(|folder| folder.path()))
-            .process_group(0);
-        let shell =
-            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().cannot("start /bin/sh")?;
+        shell.args(["-c", SCRIPT, "queuecost-watchdog"]).args(folders.iter().map(|folder| folder.path()));
+        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let shell = shell.spawn().cannot("start /bin/sh")?;
         folders.into_iter().for_each(|folder| drop(folder.keep()));
         Ok(Self { shell, folder: path, leader: None })
     }

@@ -63,45 +63,27 @@ pub struct Workspace {
 impl Workspace {
     /// Takes a place. `stem` opens the name of the vhost, or of every object.
     pub async fn take(access: &Access, stem: &str) -> Result<Self> {
-        let id = random_id();
+        let (id, given) = (random_id(), &access.amqp[0]);
         let own = Claim { vhost: format!("{stem}-{id}"), id: id.clone(), prefix: None };
-        let created = match &access.management {
-            Some(management) => create_vhost(management, &own, &access.amqp[0].uri.authority.userinfo.username).await?,
-            None => false,
+        let claim = match &access.management {
+            Some(management) if create_vhost(management, &own, &given.uri.authority.userinfo.username).await? => own,
+            _ => Claim { vhost: given.uri.vhost.clone(), prefix: Some(format!("{stem}.{id}.")), id },
         };
-        let claim = if created {
-            own
-        } else {
-            Claim { vhost: access.amqp[0].uri.vhost.clone(), prefix: Some(format!("{stem}.{id}.")), id }
-        };
-        let mut workspace = Self {
-            endpoint: access.amqp[0].in_vhost(&claim.vhost),
-            management: access.management.clone(),
-            claim,
-            life: None,
-        };
-        match workspace.move_in().await {
-            Ok(()) => Ok(workspace),
-            Err(error) => {
-                let _ = workspace.release().await;
-                Err(error)
-            }
+        let endpoint = given.in_vhost(&claim.vhost);
+        let mut workspace = Self { claim, endpoint, management: access.management.clone(), life: None };
+        if let Err(error) = workspace.move_in().await {
+            let _ = workspace.release().await;
+            return Err(error);
         }
+        Ok(workspace)
     }
 
     async fn move_in(&mut self) -> Result<()> {
-        let claim = &self.claim;
-        let namespace = self.namespace();
         let channel = admin::open_channel(self.life.insert(admin::connect(&self.endpoint).await?)).await?;
-        admin::declare_exclusive(&channel, &claim.life_sign(), namespace.as_ref()).await?;
-        admin::declare_exchange(
-            &channel,
-            &claim.marker(),
-            "fanout",
-            &Map::from_iter([(OWNER_ARGUMENT.to_owned(), json!(claim.id))]),
-        )
-        .await?;
-        admin::reply("close a channel", channel.close(200, "done".into())).await
+        admin::declare_exclusive(&channel, &self.claim.life_sign(), self.namespace().as_ref()).await?;
+        let mark = Map::from_iter([(OWNER_ARGUMENT.to_owned(), json!(self.claim.id))]);
+        admin::declare_exchange(&channel, &self.claim.marker(), "fanout", &mark).await?;
+        admin::close_channel(&channel).await
     }
 
     pub fn namespace(&self) -> Option<Namespace> {
@@ -117,36 +99,28 @@ impl Workspace {
             let _ = timeout(LIFE_SIGN_DEADLINE, remove).await;
             admin::close(life).await;
         }
-        match (&self.claim.prefix, &self.management) {
-            (None, Some(management)) => self.claim.delete_vhost(management).await,
-            _ => {
-                let connection = admin::connect(&self.endpoint).await?;
-                let deleted =
-                    admin::delete_exchange(&admin::open_channel(&connection).await?, &self.claim.marker()).await;
-                admin::close(&connection).await;
-                deleted
-            }
+        if let (None, Some(management)) = (&self.claim.prefix, &self.management) {
+            return self.claim.delete_vhost(management).await;
         }
+        let connection = admin::connect(&self.endpoint).await?;
+        let deleted = admin::delete_exchange(&admin::open_channel(&connection).await?, &self.claim.marker()).await;
+        admin::close(&connection).await;
+        deleted
     }
 }
 
 /// False if this user or this broker allows no new vhost, or the user cannot be given permissions in one, as when it
 /// logs in through another backend. Any other failure is a fault.
 async fn create_vhost(management: &Http, claim: &Claim, user: &str) -> Result<bool> {
-    let (management, body) =
-        (management.with_deadline(Duration::from_secs(60)), json!({ "description": Claim::description(&claim.id) }));
-    let created = match management.put(&["api", "vhosts", &claim.vhost], &body).await {
-        Err(failure) if failure.is_refusal() => return Ok(false),
-        created => created,
-    };
+    let management = management.with_deadline(Duration::from_secs(60));
+    let body = json!({ "description": Claim::description(&claim.id) });
     let everything = json!({ "configure": ".*", "write": ".*", "read": ".*" });
-    let permitted = async {
-        created?;
-        management.put(&["api", "permissions", &claim.vhost, user], &everything).await
+    let permitted = match management.put(&["api", "vhosts", &claim.vhost], &body).await {
+        Ok(()) => management.put(&["api", "permissions", &claim.vhost, user], &everything).await,
+        Err(failure) if failure.is_refusal() => return Ok(false),
+        failed => failed,
     };
-    let Err(failure) = permitted.await else {
-        return Ok(true);
-    };
+    let Err(failure) = permitted else { return Ok(true) };
     // A request that failed may still have been carried out.
     let deleted = claim.delete_vhost(&management).await;
     if failure.is_refusal() { deleted.map(|()| false) } else { Err(failure.error.during("cannot create a vhost")) }

@@ -42,9 +42,8 @@ pub struct BrokerFlags {
 /// One variable may hold several addresses, apart by spaces or commas. A password may hold those too.
 fn each_address(values: &[String]) -> Vec<String> {
     let separator = regex::Regex::new(r"[\s,]+((amqp|http)s?://)").expect("the pattern is valid");
-    let separate =
-        |value: &String| separator.replace_all(value.trim(), "\n$1").lines().map(str::to_owned).collect::<Vec<_>>();
-    values.iter().flat_map(separate).collect()
+    let separated = values.iter().map(|value| separator.replace_all(value.trim(), "\n$1"));
+    separated.flat_map(|text| text.lines().map(str::to_owned).collect::<Vec<_>>()).collect()
 }
 
 impl BrokerFlags {

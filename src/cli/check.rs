@@ -1,7 +1,8 @@
 //! `check`: validate scenarios without a broker, and say what each will take.
 
+use super::runtime::block_on;
 use super::scenario_flags::ScenarioFlags;
-use super::{block_on, terminal};
+use super::terminal;
 use crate::error::{Exit, Result};
 use crate::{jobs, scenario};
 

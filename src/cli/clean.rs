@@ -3,9 +3,11 @@
 use std::io::{IsTerminal, stdin};
 
 use super::broker_flags::BrokerFlags;
-use super::{block_on, terminal};
-use crate::broker::leftovers;
-use crate::error::{Context, Error, Exit, Result};
+use super::runtime::block_on;
+use super::terminal;
+use crate::broker::leftovers::Leftover;
+use crate::error::{Context, Exit, Result};
+use crate::jobs::clean::{Outcome, clean};
 use crate::report::format::counted;
 
 #[derive(clap::Args)]
@@ -25,29 +27,16 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
-    let address = args.broker.address().filter(|address| !address.urls.is_empty());
-    let address = address.ok_or_else(|| {
-        Error::input("which broker? A private one leaves nothing behind").help("give an existing one with --url")
-    })?;
-    block_on(async {
-        let access = address.reach().await?;
-        let (found, alive) = leftovers::find(&access).await?;
-        if alive > 0 {
-            terminal::say(format_args!("leaving {} alone", counted(alive as u64, "live run")));
-        }
-        if found.is_empty() {
-            return terminal::print("Nothing to clean.\n");
-        }
+    let confirm = |found: &[Leftover]| {
         found.iter().try_for_each(|leftover| terminal::print(format_args!("{leftover}\n")))?;
-        if !args.yes && !confirmed()? {
-            return terminal::print("Nothing was removed. To remove these, answer yes or pass --yes.\n");
-        }
-        let count = counted(found.len() as u64, "dead run");
-        for leftover in found {
-            leftover.remove(&access).await?;
-        }
-        terminal::print(format_args!("Removed what {count} left.\n"))
-    })?;
+        Ok(args.yes || confirmed()?)
+    };
+    let address = args.broker.address().unwrap_or_default();
+    match block_on(clean(&address, &|line| terminal::say(line), confirm))? {
+        Outcome::NothingFound => terminal::print("Nothing to clean.\n"),
+        Outcome::Declined => terminal::print("Nothing was removed. To remove these, answer yes or pass --yes.\n"),
+        Outcome::Removed { runs } => terminal::print(format!("Removed what {} left.\n", counted(runs, "dead run"))),
+    }?;
     Ok(Exit::Done)
 }
 

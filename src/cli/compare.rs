@@ -6,8 +6,7 @@ use super::gate_flags::GateFlags;
 use super::terminal;
 use crate::analysis::Analysis;
 use crate::error::{Exit, Result};
-use crate::jobs::report::export_folder;
-use crate::{report, results};
+use crate::jobs;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -38,12 +37,6 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
-    let settings = args.gate.settings()?;
-    let (baseline, candidate) = (results::open(&args.baseline)?, results::open(&args.candidate)?);
-    let analysis = Analysis::against(&baseline, &candidate, &settings)?;
-    if let Some(out) = &args.out {
-        report::write_exports(&export_folder(out)?, &analysis)?;
-    }
-    terminal::print(report::printed(&analysis, args.json))?;
-    Ok(analysis.exit())
+    let print = |analysis: &Analysis| terminal::print_report(analysis, args.json);
+    jobs::compare::compare(&args.baseline, &args.candidate, &args.gate.settings()?, args.out.as_deref(), print)
 }

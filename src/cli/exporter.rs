@@ -1,6 +1,5 @@
 //! Serves the latest sample in Prometheus's text format, for watching a long run.
 
-use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
@@ -42,26 +41,22 @@ fn answer(mut client: &TcpStream, page: &str) -> std::io::Result<()> {
     client.set_read_timeout(Some(CLIENT_DEADLINE))?;
     client.set_write_timeout(Some(CLIENT_DEADLINE))?;
     BufReader::new(client.take(LONGEST_REQUEST_BYTES)).lines().map_while(std::io::Result::ok).find(String::is_empty);
-    write!(
-        client,
-        "HTTP/1.1 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{page}",
-        page.len()
-    )
+    write!(client, "HTTP/1.1 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n")?;
+    write!(client, "Content-Length: {}\r\nConnection: close\r\n\r\n{page}", page.len())
 }
 
 fn page(scenario: &str, rows: &[Row]) -> String {
     let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     let mut families = IndexMap::<String, String>::new();
+    let mut add = |name: String, labels: &str, value: f64| {
+        let family = families.entry(name.clone()).or_insert_with(|| format!("# TYPE queuecost_{name} gauge\n"));
+        *family += &format!("queuecost_{name}{{{labels}}} {value}\n");
+    };
     for row in rows {
         let labels = format!("scenario=\"{}\",node=\"{}\"", escape(scenario), escape(&row.node));
-        let gauges = row.gauges.iter().map(|(gauge, value)| (gauge.to_string(), labels.clone(), *value));
-        let signals = row.signals.iter().map(|(signal, value)| (signal.to_string(), labels.clone(), *value));
-        for (name, labels, value) in
-            gauges.chain(signals).chain([("phase".to_owned(), format!("{labels},phase=\"{}\"", row.phase), 1.0)])
-        {
-            let family = families.entry(name.clone()).or_insert_with(|| format!("# TYPE queuecost_{name} gauge\n"));
-            let _ = writeln!(family, "queuecost_{name}{{{labels}}} {value}");
-        }
+        row.gauges.iter().for_each(|(gauge, value)| add(gauge.to_string(), &labels, *value));
+        row.signals.iter().for_each(|(signal, value)| add(signal.to_string(), &labels, *value));
+        add("phase".to_owned(), &format!("{labels},phase=\"{}\"", row.phase), 1.0);
     }
     families.into_values().collect()
 }

@@ -31,5 +31,5 @@ fn tolerance(typed: &str) -> Result<(String, f64)> {
     let metric = gate::gateable(name.trim())?;
     let percent = share.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
     let percent = percent.filter(|percent| percent.is_finite() && *percent >= 0.0).ok_or_else(malformed)?;
-    Ok((metric.name.clone(), percent / 100.0))
+    Ok((metric.to_string(), percent / 100.0))
 }

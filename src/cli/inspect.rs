@@ -3,13 +3,16 @@
 use std::path::PathBuf;
 
 use super::broker_flags::BrokerFlags;
+use super::runtime::block_on;
+use super::terminal;
 use super::typed::Typed;
-use super::{block_on, terminal};
-use crate::error::{Error, Exit, Result};
-use crate::inspect::budgets::Budgets;
-use crate::inspect::draft::Drafts;
-use crate::inspect::{Audit, definitions, live, text};
+use crate::error::{Exit, Result};
+use crate::inspect::{Audit, Total, text};
+use crate::jobs::inspect::Inspection;
 use crate::report;
+
+/// Besides those for TLS, the flags that only a live broker has a use for.
+const LIVE_FLAGS: [&str; 5] = ["url", "management_url", "prometheus_url", "source_address", "sample"];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -61,44 +64,33 @@ pub struct Args {
 
 pub fn execute(args: Args, typed: &Typed) -> Result<Exit> {
     if args.definitions.is_some() {
-        let live = |flag: &str| {
-            flag.ends_with("url") || flag.starts_with("tls_") || ["sample", "source_address"].contains(&flag)
-        };
+        let live = |flag: &str| flag.starts_with("tls_") || LIVE_FLAGS.contains(&flag);
         typed.refuse(live, "with --definitions")?;
     }
-    let drafts = args.out.as_deref().map(Drafts::reserve).transpose()?;
-    // A file wins, since a broker's address may come from the environment.
-    let survey = match (&args.definitions, args.broker.address()) {
-        (Some(path), _) => definitions::survey(path)?,
-        (None, Some(address)) => block_on(async {
-            live::survey(&live::management(&address).await?, args.sample as usize, &|step| terminal::say(step)).await
-        })?,
-        (None, None) => {
-            return Err(
-                Error::input("there is nothing to inspect").help("give --url, --management-url or --definitions")
-            );
-        }
+    let budgets = [
+        (Total::Queues, args.max_queues),
+        (Total::Bindings, args.max_bindings),
+        (Total::Consumers, args.max_consumers),
+        (Total::Connections, args.max_connections),
+        (Total::Backlog, args.max_backlog),
+    ];
+    let inspection = Inspection {
+        definitions: args.definitions,
+        broker: args.broker.address(),
+        sample: args.sample as usize,
+        budgets: budgets.into_iter().filter_map(|(total, max)| Some((total, max?))).collect(),
+        out: args.out,
     };
-    let budgets = Budgets {
-        queues: args.max_queues,
-        bindings: args.max_bindings,
-        consumers: args.max_consumers,
-        connections: args.max_connections,
-        backlog: args.max_backlog,
-    };
-    let audit = Audit::of(&survey, &budgets);
-    terminal::print(if args.json { audit.json() } else { text::render(&audit, report::terminal::width()) })?;
-    if let Some(drafts) = drafts {
-        drafts.write(&survey, &audit)?;
-        let [current, sharded] = drafts.paths.map(|path| {
-            let path = path.to_string_lossy();
-            shlex::try_quote(&path).expect("a path holds no NUL").into_owned()
-        });
+    let shown = |audit: &Audit| if args.json { audit.json() } else { text::render(audit, report::terminal::width()) };
+    let outcome = block_on(inspection.run(&|step| terminal::say(step), |audit| terminal::print(shown(audit))))?;
+    if let Some(drafts) = outcome.drafts {
+        let quote = |path: PathBuf| shlex::try_quote(&path.to_string_lossy()).expect("a path holds no NUL").to_string();
+        let [current, sharded] = drafts.paths.map(quote);
         terminal::say("\nWrote two scenarios. Check their lines marked ASSUMED, then measure the saving:");
         terminal::say(format_args!("  queuecost run {sharded} {current}"));
-        if !audit.has_growing_family() {
+        if !outcome.has_growing_family {
             terminal::warn("no family of queues grows with the clients, so expect little saving");
         }
     }
-    Ok(audit.exit())
+    Ok(outcome.exit)
 }

@@ -2,6 +2,7 @@
 
 use clap::Command;
 use clap_complete::Shell;
+use clap_mangen::Man;
 
 use super::terminal;
 use crate::error::{Context, Exit, Result};
@@ -21,22 +22,22 @@ pub fn completions(args: &CompletionsArgs, mut command: Command) -> Result<Exit>
     terminal::print(String::from_utf8_lossy(&script)).map(|()| Exit::Done)
 }
 
-/// One page, with a section for each verb.
 pub fn man(command: Command) -> Result<Exit> {
+    terminal::print(page(&command).cannot("write the manual")?).map(|()| Exit::Done)
+}
+
+/// One page, with a section for each verb.
+fn page(command: &Command) -> std::io::Result<String> {
     let mut page = Vec::new();
-    let mut write = || {
-        clap_mangen::Man::new(command.clone()).render(&mut page)?;
-        for verb in command.get_subcommands() {
-            let (man, mut part) =
-                (clap_mangen::Man::new(verb.clone().bin_name(format!("queuecost {}", verb.get_name()))), Vec::new());
-            man.render_synopsis_section(&mut part)?;
-            man.render_options_section(&mut part)?;
-            man.render_extra_section(&mut part)?;
-            let part = String::from_utf8_lossy(&part).replace(".SH", ".SS").replace(".SS EXTRA", ".PP");
-            page.extend(format!(".SH {}\n{part}", verb.get_name().to_uppercase()).bytes());
-        }
-        std::io::Result::Ok(())
-    };
-    write().cannot("write the manual")?;
-    terminal::print(String::from_utf8_lossy(&page).replace(".SH EXTRA", ".SH NOTES")).map(|()| Exit::Done)
+    Man::new(command.clone()).render(&mut page)?;
+    for verb in command.get_subcommands() {
+        let man = Man::new(verb.clone().bin_name(format!("queuecost {}", verb.get_name())));
+        let mut part = Vec::new();
+        man.render_synopsis_section(&mut part)?;
+        man.render_options_section(&mut part)?;
+        man.render_extra_section(&mut part)?;
+        let part = String::from_utf8_lossy(&part).replace(".SH", ".SS").replace(".SS EXTRA", ".PP");
+        page.extend(format!(".SH {}\n{part}", verb.get_name().to_uppercase()).bytes());
+    }
+    Ok(String::from_utf8_lossy(&page).replace(".SH EXTRA", ".SH NOTES"))
 }

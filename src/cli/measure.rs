@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use super::broker_flags::BrokerFlags;
 use super::gate_flags::GateFlags;
 use super::progress::Progress;
+use super::runtime::block_on;
 use super::scenario_flags::ScenarioFlags;
 use super::signals::interrupts;
+use super::terminal;
 use super::typed::Typed;
-use super::{block_on, terminal};
 use crate::analysis::Analysis;
 use crate::broker::Existing;
 use crate::error::{Context, Error, Exit, Result};
@@ -79,9 +80,8 @@ pub struct MeasureFlags {
 }
 
 fn plain_name<const LONGEST: usize>(text: &str) -> Result<String, String> {
-    let plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
-        && !text.starts_with("amq.");
-    if plain && (1..=LONGEST).contains(&text.len()) {
+    let plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+    if plain && !text.starts_with("amq.") && (1..=LONGEST).contains(&text.len()) {
         Ok(text.to_owned())
     } else {
         Err(format!("use 1 to {LONGEST} letters, digits, dots, dashes or underscores"))
@@ -105,14 +105,9 @@ impl MeasureFlags {
     }
 
     fn sharing(&self) -> Result<Option<Sharing>> {
-        let (Some(count @ 2..), Some(run_id)) = (self.shares, self.run_id.clone()) else {
-            return Ok(None);
-        };
-        let index = std::env::var(INDEX_VARIABLE)
-            .ok()
-            .and_then(|index| index.trim().parse().ok())
-            .filter(|index| *index < count);
-        let index = index.ok_or_else(|| {
+        let (Some(count @ 2..), Some(run_id)) = (self.shares, self.run_id.clone()) else { return Ok(None) };
+        let given = std::env::var(INDEX_VARIABLE).unwrap_or_default();
+        let index = given.trim().parse().ok().filter(|index| *index < count).ok_or_else(|| {
             Error::input(format!("--shares {count} needs {INDEX_VARIABLE} set to a number from 0 to {}", count - 1))
         })?;
         Ok(Some(Sharing { run_id, share: Share { index, count }, patience: self.share_timeout.0 }))
@@ -155,9 +150,7 @@ pub fn measure(flags: &MeasureFlags, typed: &Typed, what: Measurement) -> Result
     block_on(async {
         let outcome = measurement.run(&progress, &interrupts()?).await;
         progress.finish();
-        let Some(Outcome { results, folder, broke_off }) = outcome? else {
-            return Ok(Exit::Done);
-        };
+        let Some(Outcome { results, folder, broke_off }) = outcome? else { return Ok(Exit::Done) };
         terminal::say(format_args!("results are in {}", folder.path().display()));
         let analysis = Analysis::of(&results);
         let (mut exit, printed) = (analysis.exit(), terminal::print(report::printed(&analysis, flags.json)));

@@ -13,6 +13,7 @@ mod plan;
 mod progress;
 mod report;
 mod run;
+mod runtime;
 mod scenario_flags;
 mod scenarios;
 mod search;
@@ -22,7 +23,7 @@ mod typed;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::error::{Context, Exit, Result};
+use crate::error::Exit;
 use typed::Typed;
 
 #[derive(Parser)]
@@ -95,13 +96,4 @@ pub fn main() -> Exit {
         terminal::fail(&error);
         error.exit
     })
-}
-
-/// Control runs on this thread alone; the load starts threads of its own.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start")?;
-    let outcome = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
 }

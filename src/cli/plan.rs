@@ -7,9 +7,9 @@ use super::terminal;
 use super::typed::Typed;
 use crate::analysis::Analysis;
 use crate::error::{Error, Exit, Result};
+use crate::jobs;
 use crate::results::{PlanRequest, RUN_FILE};
 use crate::scenario::{Size, Span};
-use crate::{jobs, report};
 
 /// The flags that still mean something when nothing is measured.
 const REFIT_FLAGS: [&str; 6] = ["clients", "group", "memory", "fds", "out", "json"];
@@ -67,21 +67,15 @@ pub fn execute(args: Args, typed: &Typed) -> Result<Exit> {
         outage_s: args.outage.map(Span::as_s),
         ..PlanRequest::default()
     };
-    match &args.scenarios[..] {
-        [saved] if Path::new(saved).join(RUN_FILE).exists() || saved.ends_with(".json") => {
-            let unused =
-                typed.refuse(|flag| !REFIT_FLAGS.contains(&flag), "on a saved run, which is only fitted again");
-            unused.map_err(|error| error.help("give the scenario instead"))?;
-            let (results, folder) = jobs::plan::refit(Path::new(saved), request, args.flags.out.as_deref())?;
-            terminal::say(format_args!("results are in {}", folder.path().display()));
-            let analysis = Analysis::of(&results);
-            terminal::print(report::printed(&analysis, args.flags.json))?;
-            Ok(analysis.exit())
-        }
-        names => measure(
-            &args.flags,
-            typed,
-            jobs::plan::measurement(names, &args.flags.changes.overrides(), &args.measure, request)?,
-        ),
+    if let [saved] = &args.scenarios[..]
+        && (Path::new(saved).join(RUN_FILE).exists() || saved.ends_with(".json"))
+    {
+        let unused = typed.refuse(|flag| !REFIT_FLAGS.contains(&flag), "on a saved run, which is only fitted again");
+        unused.map_err(|error| error.help("give the scenario instead"))?;
+        let (results, folder) = jobs::plan::refit(Path::new(saved), request, args.flags.out.as_deref())?;
+        terminal::say(format_args!("results are in {}", folder.path().display()));
+        return terminal::print_report(&Analysis::of(&results), args.flags.json);
     }
+    let overrides = args.flags.changes.overrides();
+    measure(&args.flags, typed, jobs::plan::measurement(&args.scenarios, &overrides, &args.measure, request)?)
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 
 use super::exporter::Exporter;
 use super::terminal;
@@ -26,15 +27,10 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(serve_at: Option<SocketAddr>) -> Result<Self> {
-        let style =
-            ProgressStyle::with_template("  {spinner} {elapsed:>3}  {wide_msg}").expect("the template is valid");
+        let style = ProgressStyle::with_template("  {spinner} {elapsed:>3}  {wide_msg}");
+        let line = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
         let exporter = serve_at.map(Exporter::start).transpose()?;
-        Ok(Self {
-            line: ProgressBar::new_spinner().with_style(style),
-            exporter,
-            scenario: RefCell::default(),
-            last_said: Instant::now().into(),
-        })
+        Ok(Self { line, exporter, scenario: RefCell::default(), last_said: Instant::now().into() })
     }
 
     pub fn finish(&self) {
@@ -80,7 +76,7 @@ impl Observer for Progress {
         let rates = rates.into_iter().filter_map(|(label, signal)| {
             Some(format!("{label} {}/s", format::value(Series::signal(rows, signal)?.round(), Unit::Count)))
         });
-        let figures = gauges.chain(rates).collect::<Vec<_>>().join(", ");
+        let figures = gauges.chain(rates).join(", ");
         if self.line.is_hidden() && self.last_said.get().elapsed() >= LOG_INTERVAL {
             self.say(&format!("{:<10} {figures}", ""));
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::terminal;
 use crate::error::{Exit, Result};
-use crate::{jobs, report};
+use crate::jobs;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -29,8 +29,5 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
-    jobs::report::rebuild(&args.folders, args.out.as_deref(), |analysis| {
-        terminal::print(report::printed(analysis, args.json))?;
-        Ok(analysis.exit())
-    })
+    jobs::report::rebuild(&args.folders, args.out.as_deref(), |analysis| terminal::print_report(analysis, args.json))
 }

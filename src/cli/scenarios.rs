@@ -22,7 +22,7 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<Exit> {
     let line = |(name, _): &(&str, &str)| {
         let source = scenario::Source::bundled(name)?;
-        Ok(format!("{name:<24}{}\n", scenario::expand(&source, &Overrides::default())?[0].common().description))
+        Ok(format!("{name:<24}{}\n", scenario::expand(&source, &Overrides::default())?[0].run.description))
     };
     terminal::print(match args.name {
         Some(name) => bundled::text(&name)?.to_owned(),

@@ -17,7 +17,7 @@ fn others() -> impl Iterator<Item = libc::c_int> {
 }
 
 /// False for a signal that the caller has chosen to ignore, as `nohup` does.
-fn would_end_us(number: libc::c_int) -> bool {
+fn would_end_us(&number: &libc::c_int) -> bool {
     // SAFETY: with no new action given, `sigaction` only writes the present one into the zeroed struct.
     unsafe {
         let mut present: libc::sigaction = std::mem::zeroed();
@@ -28,8 +28,7 @@ fn would_end_us(number: libc::c_int) -> bool {
 /// The first signal winds the run down, and a Ctrl-C after it quits at once.
 pub fn interrupts() -> Result<CancellationToken> {
     let listen = |number| signal(SignalKind::from_raw(number)).cannot("listen for signals");
-    let numbers =
-        [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].into_iter().chain(others().filter(|number| would_end_us(*number)));
+    let numbers = [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].into_iter().chain(others().filter(would_end_us));
     let mut signals: Vec<Signal> = numbers.map(listen).collect::<Result<_>>()?;
     let interrupt = CancellationToken::new();
     let first = interrupt.clone();

@@ -5,7 +5,9 @@ use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use crate::error::{Context, Error, Result};
+use crate::analysis::Analysis;
+use crate::error::{Context, Error, Exit, Result};
+use crate::report;
 
 /// Writes results. A reader that has stopped reading, such as `head`, is no error.
 pub fn print(text: impl Display) -> Result<()> {
@@ -14,6 +16,11 @@ pub fn print(text: impl Display) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.cannot("write to standard output"),
     }
+}
+
+/// Prints the report, and gives the exit code that it earns.
+pub fn print_report(analysis: &Analysis, json: bool) -> Result<Exit> {
+    print(report::printed(analysis, json)).map(|()| analysis.exit())
 }
 
 /// Writes a line of progress. Losing stderr must not end a run, so failure is ignored.

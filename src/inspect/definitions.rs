@@ -1,8 +1,9 @@
 //! Surveys a definitions export, of a whole broker or of one vhost. Its users and their hashes are never read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::error::Category;
@@ -40,6 +41,13 @@ struct Declared {
     arguments: Value,
 }
 
+impl Declared {
+    /// Its vhost and name.
+    fn place(&self) -> (&str, &str) {
+        (self.vhost.as_deref().unwrap_or(UNNAMED_VHOST), &self.name)
+    }
+}
+
 /// A binding, as far as counting it goes.
 #[derive(Deserialize)]
 pub(super) struct Bound {
@@ -66,16 +74,20 @@ fn parse(path: &Path) -> Result<Export> {
         let cause = message.split(" at line").next().filter(|_| harmless).unwrap_or("a value is of the wrong type");
         refuse(format!(":{}:{}", error.line(), error.column()), cause)
     })?;
-    match export {
-        Export { queues: None, bindings: None, vhosts: None, policies: None, rabbit_version: None, .. } => {
-            Err(refuse(String::new(), "holds no RabbitMQ definitions"))
-        }
-        export => Ok(export),
+    if let Export { queues: None, bindings: None, vhosts: None, policies: None, rabbit_version: None, .. } = export {
+        return Err(refuse(String::new(), "holds no RabbitMQ definitions"));
     }
+    Ok(export)
 }
 
 fn vhost_of(entry: &Value) -> &str {
     entry["vhost"].as_str().unwrap_or(UNNAMED_VHOST)
+}
+
+/// A vhost's name, and the type of its queues that state none.
+fn default_type(vhost: &Value) -> Option<(&str, &str)> {
+    let kind = vhost["metadata"]["default_queue_type"].as_str().or(vhost["default_queue_type"].as_str());
+    vhost["name"].as_str().zip(kind)
 }
 
 pub fn survey(path: &Path) -> Result<Survey> {
@@ -84,55 +96,28 @@ pub fn survey(path: &Path) -> Result<Survey> {
     let version = Version::parse(stated.unwrap_or_default());
     let policies = Policies::new(export.policies.iter().flatten().map(|policy| (vhost_of(policy), policy)), version);
     let operators = export.parameters.iter().flatten().filter(|parameter| parameter["component"] == "operator_policy");
-    let operator_policies =
-        Policies::new(operators.map(|parameter| (vhost_of(parameter), &parameter["value"])), version);
-    let default_types: HashMap<_, _> = (export.vhosts.iter().flatten())
-        .filter_map(|vhost| {
-            let kind = vhost["metadata"]["default_queue_type"].as_str().or(vhost["default_queue_type"].as_str());
-            Some((vhost["name"].as_str()?, kind?))
-        })
-        .collect();
+    let operators = Policies::new(operators.map(|parameter| (vhost_of(parameter), &parameter["value"])), version);
+    let default_types: HashMap<_, _> = export.vhosts.iter().flatten().filter_map(default_type).collect();
 
-    let (mut queues, mut seen) = (Vec::new(), HashSet::new());
-    for declared in export.queues.iter().flatten() {
-        let (vhost, name) = (declared.vhost.as_deref().unwrap_or(UNNAMED_VHOST), &declared.name);
-        // An import keeps the first of two queues of one name.
-        if !seen.insert((vhost, name)) {
-            continue;
-        }
+    let queue = |declared: &Declared| {
+        let (vhost, name) = declared.place();
         let stated = declared.arguments["x-queue-type"].as_str().or(declared.kind.as_deref());
         let kind = queue_type(stated.or(default_types.get(vhost).copied()));
-        let applied = policies.bounds(&operator_policies, vhost, name, kind);
-        queues.push(Queue {
-            vhost: vhost.to_owned(),
-            name: name.clone(),
-            kind,
-            durable: declared.durable != false && declared.durable != "false",
-            bounds: applied.map(|applied| Bounds::of_arguments(&declared.arguments).under(applied, kind)),
-            consumers: None,
-            traffic: None,
-        });
-    }
-
-    let mut survey = Survey {
-        subject: Subject {
-            source: path.display().to_string(),
-            rabbitmq_version: stated.map(str::to_owned),
-            ..Subject::default()
-        },
-        totals: Totals {
-            queues: Some(queues.len() as u64),
-            bindings: Some(count_bindings(export.bindings.as_deref().unwrap_or_default())),
-            ..Totals::default()
-        },
-        queues,
-        not_seen: vec![
-            "A definitions file holds no messages, consumers, connections, exclusive queues or node limits. \
-             Inspect the live broker for those."
-                .into(),
-        ],
-        ..Survey::default()
+        let applied = policies.bounds(&operators, vhost, name, kind);
+        let bounds = applied.map(|applied| Bounds::of_arguments(&declared.arguments).under(applied, kind));
+        let durable = declared.durable != false && declared.durable != "false";
+        Queue { vhost: vhost.into(), name: name.into(), kind, durable, bounds, consumers: None, traffic: None }
     };
+    // An import keeps the first of two queues of one name.
+    let queues: Vec<_> = export.queues.iter().flatten().unique_by(|declared| declared.place()).map(queue).collect();
+
+    let rabbitmq_version = stated.map(str::to_owned);
+    let subject = Subject { source: path.display().to_string(), rabbitmq_version, ..Subject::default() };
+    let bindings = count_bindings(&export.bindings.unwrap_or_default());
+    let totals = Totals { queues: Some(queues.len() as u64), bindings: Some(bindings), ..Totals::default() };
+    let gap = "A definitions file holds no messages, consumers, connections, exclusive queues or node limits. \
+               Inspect the live broker for those.";
+    let mut survey = Survey { subject, totals, queues, not_seen: vec![gap.into()], ..Survey::default() };
     survey.note_unknown_policies();
     Ok(survey)
 }

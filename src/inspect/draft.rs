@@ -2,18 +2,21 @@
 //!
 //! Only numbers and settings go in. Even the fixed part of a queue's name can be a customer's.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::Audit;
+use super::findings::SHARDS;
 use super::survey::{Consumer, Queue, Survey};
 use crate::error::{Context, Error, Result};
 use crate::report::format::{self, counted};
 use crate::scenario::{Overrides, QueueType, SMALLEST_MESSAGE, Source, expand};
 
-pub(super) const SHARDS: u64 = 32;
 const FILES: [&str; 2] = ["current.toml", "sharded.toml"];
 /// What a first run on one machine can take.
 const MOST_BACKLOG_BYTES: u64 = 1 << 30;
@@ -27,16 +30,14 @@ const OLDEST_BROKER: (u16, u16) = (3, 10);
 
 /// The value that most have, and how many have it.
 fn commonest<T: Ord>(values: impl Iterator<Item = T>) -> Option<(T, u64)> {
-    let mut counts = BTreeMap::new();
-    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
-    counts.into_iter().max_by_key(|(_, count)| *count)
+    values.sorted().dedup_with_count().max().map(|(count, value)| (value, count as u64))
 }
 
-fn found(setting: String, basis: &str) -> String {
+fn found(setting: impl Display, basis: &str) -> String {
     format!("{setting:<27} # {basis}\n")
 }
 
-fn assumed(setting: String, why: &str) -> String {
+fn assumed(setting: impl Display, why: &str) -> String {
     found(setting, &format!("ASSUMED: {why}"))
 }
 
@@ -57,9 +58,8 @@ impl<'a> Model<'a> {
         let queues: Vec<_> = families().flat_map(|family| family.members.iter().copied()).collect();
         let consumers = survey.consumers.iter().flatten();
         let consumers = consumers.filter(|it| it.queue.is_some_and(|place| places.contains(&place))).collect();
-        let kind = [QueueType::Stream, QueueType::Quorum, QueueType::Classic]
-            .into_iter()
-            .max_by_key(|kind| queues.iter().filter(|queue| queue.kind == *kind).count())?;
+        let kinds = [QueueType::Stream, QueueType::Quorum, QueueType::Classic];
+        let kind = kinds.into_iter().max_by_key(|kind| queues.iter().filter(|queue| queue.kind == *kind).count())?;
         (!queues.is_empty()).then_some(Self { survey, queues, consumers, grows, kind })
     }
 
@@ -92,14 +92,12 @@ impl<'a> Model<'a> {
     fn scenario(&self, sharded: bool) -> String {
         let count = self.count();
         let queues = if sharded { SHARDS.min(count) } else { count };
-        let (description, layout) = match (sharded, self.grows) {
-            (true, _) => {
-                ("The same clients and traffic, hashed onto", assumed(format!("count = {queues}"), "a usual number"))
-            }
-            (false, true) => ("As inspected:", String::new()),
-            (false, false) => ("As inspected:", found(format!("count = {queues}"), "found")),
+        let description = if sharded { "The same clients and traffic, hashed onto" } else { "As inspected:" };
+        let layout = match (sharded, self.grows) {
+            (false, true) => "layout = \"per-client\"\n".to_owned(),
+            (false, false) => format!("layout = \"sharded\"\n{}", found(format!("count = {queues}"), "found")),
+            (true, _) => format!("layout = \"sharded\"\n{}", assumed(format!("count = {queues}"), "a usual number")),
         };
-        let layout = format!("layout = \"{}\"\n{layout}", if layout.is_empty() { "per-client" } else { "sharded" });
         let clients = if self.grows {
             found(format!("count = {count}"), "found: one for each queue of the growing families")
         } else {
@@ -108,7 +106,7 @@ impl<'a> Model<'a> {
         let sections = [
             ("clients", clients),
             ("queues", layout + &self.settings(queues)),
-            ("publishers", assumed("count = 4".into(), "publishers are not traced to queues")),
+            ("publishers", assumed("count = 4", "publishers are not traced to queues")),
             ("consumers", self.consumption()),
             ("messages", self.messages()),
             ("backlog", self.backlog()),
@@ -116,12 +114,9 @@ impl<'a> Model<'a> {
             ("broker", self.broker()),
         ];
         let sections = sections.iter().filter(|(_, keys)| !keys.is_empty());
-        format!(
-            "# Written by `queuecost inspect`. Check each line marked ASSUMED, in both files alike.\n\
-             description = \"{description} {}\"\n{}",
-            counted(queues, "queue"),
-            sections.map(|(name, keys)| format!("\n[{name}]\n{keys}")).collect::<String>()
-        )
+        let tables = sections.map(|(name, keys)| format!("\n[{name}]\n{keys}")).join("");
+        let heading = "# Written by `queuecost inspect`. Check each line marked ASSUMED, in both files alike.";
+        format!("{heading}\ndescription = \"{description} {}\"\n{tables}", counted(queues, "queue"))
     }
 
     fn settings(&self, queues: u64) -> String {
@@ -136,23 +131,19 @@ impl<'a> Model<'a> {
         if let Some((Some(ttl), having)) = commonest(bounds().map(|bounds| bounds.message_ttl_ms)) {
             keys += &match ttl {
                 ..=LONGEST_TTL_MS => found(format!("message_ttl = \"{ttl}ms\""), &self.on(having)),
-                _ => assumed("message_ttl = \"30d\"".into(), "the longest that a scenario takes"),
+                _ => assumed("message_ttl = \"30d\"", "the longest that a scenario takes"),
             };
         }
-        if let Some(((Some(length), rejects), having)) = commonest(
-            bounds().map(|bounds| (bounds.max_length, bounds.max_length.is_some() && bounds.rejects_when_full())),
-        ) {
+        let limits = bounds().map(|it| it.max_length.map(|length| (length, it.rejects_when_full())));
+        if let Some((Some((length, rejects)), having)) = commonest(limits) {
             let room = length.saturating_mul(self.count().div_ceil(queues)).min(LONGEST_QUEUE);
             let setting = format!("max_length = {room}");
-            keys += &if room == length {
-                found(setting, &self.on(having))
-            } else {
-                assumed(setting, "the same room in all")
-            };
-            keys.extend(rejects.then(|| found("overflow = \"reject-publish\"".into(), &self.on(having))));
+            let basis = self.on(having);
+            keys += &if room == length { found(setting, &basis) } else { assumed(setting, "the same room in all") };
+            keys.extend(rejects.then(|| found("overflow = \"reject-publish\"", &basis)));
         }
         if let Some((true, having)) = commonest(bounds().map(|bounds| bounds.dead_letters)) {
-            keys += &found("dead_letter = true".into(), &self.on(having));
+            keys += &found("dead_letter = true", &self.on(having));
         }
         keys
     }
@@ -163,29 +154,28 @@ impl<'a> Model<'a> {
         let per_queue = format!("per_queue = {}", mean(self.count()));
         let basis = format!("{} on {}", counted(seen, "consumer"), counted(self.count(), "queue"));
         let per_queue = match self.survey.consumers {
-            None => assumed("per_queue = 1".into(), "consumers could not be seen"),
+            None => assumed("per_queue = 1", "consumers could not be seen"),
             Some(_) if seen.is_multiple_of(self.count()) => found(per_queue, &format!("found: {basis}")),
             Some(_) => assumed(per_queue, &format!("rounded from {basis}")),
         };
-        let per_connection =
-            match self.consumers.iter().filter_map(|it| it.connection).collect::<HashSet<_>>().len() as u64 {
-                0 => assumed("per_connection = 1".into(), "no consumer's connection was seen"),
-                connections => found(
-                    format!("per_connection = {}", mean(connections).min(MOST_PER_CONNECTION)),
-                    &format!("found: they have {}", counted(connections, "connection")),
-                ),
-            };
+        let per_connection = match self.consumers.iter().filter_map(|it| it.connection).unique().count() as u64 {
+            0 => assumed("per_connection = 1", "no consumer's connection was seen"),
+            connections => found(
+                format!("per_connection = {}", mean(connections).min(MOST_PER_CONNECTION)),
+                &format!("found: they have {}", counted(connections, "connection")),
+            ),
+        };
         let usable = self.consumers.iter().filter_map(|consumer| consumer.prefetch);
         let usable = usable.filter(|it| self.kind != QueueType::Stream || (it.acknowledges && it.count > 0));
         let prefetch = match commonest(usable.map(|it| (it.count, it.acknowledges))) {
             Some(((prefetch, acknowledges), having)) => {
                 let basis = format!("found on {} of {}", format::count(having), counted(seen, "consumer"));
-                let ack = if acknowledges { String::new() } else { found("ack = \"auto\"".into(), &basis) };
+                let ack = if acknowledges { String::new() } else { found("ack = \"auto\"", &basis) };
                 found(format!("prefetch = {}", prefetch.min(u16::MAX.into())), &basis) + &ack
             }
-            None => assumed("prefetch = 10".into(), "no consumer with a prefetch was seen"),
+            None => assumed("prefetch = 10", "no consumer with a prefetch was seen"),
         };
-        per_queue + &per_connection + &prefetch + &assumed("work = \"0ms\"".into(), "a broker does not know it")
+        per_queue + &per_connection + &prefetch + &assumed("work = \"0ms\"", "a broker does not know it")
     }
 
     fn message_bytes(&self) -> Option<u64> {
@@ -196,7 +186,7 @@ impl<'a> Model<'a> {
     fn messages(&self) -> String {
         let size = match self.message_bytes() {
             Some(bytes) => found(format!("size = \"{bytes}B\""), "found: the mean of the waiting messages"),
-            None => assumed("size = \"1KiB\"".into(), "no waiting message was seen"),
+            None => assumed("size = \"1KiB\"", "no waiting message was seen"),
         };
         size + &match self.per_message(|queue| queue.traffic.as_ref()?.persistent_messages) {
             Some(share) => found(format!("persistent = {}", share >= 0.5), "found: as most waiting messages are"),
@@ -217,11 +207,9 @@ impl<'a> Model<'a> {
 
     fn load(&self) -> String {
         let rate = self.total(|queue| queue.traffic.as_ref()?.published_per_s).filter(|rate| *rate > 0.0);
-        match rate {
-            Some(rate) => {
-                assumed(format!("rate = {}", rate.round().max(1.0)), "the rate when inspected; use your peak")
-            }
-            None => assumed("rate = 500".into(), "no traffic was seen; use your peak, in messages a second"),
+        match rate.map(|rate| rate.round().max(1.0)) {
+            Some(rate) => assumed(format!("rate = {rate}"), "the rate when inspected; use your peak"),
+            None => assumed("rate = 500", "no traffic was seen; use your peak, in messages a second"),
         }
     }
 
@@ -234,12 +222,12 @@ impl<'a> Model<'a> {
             }
             _ => "# ASSUMED: the newest RabbitMQ that can be had\n".into(),
         };
-        version
-            + &match subject.nodes {
-                Some(nodes @ 1..=9) => found(format!("nodes = {nodes}"), "found"),
-                Some(nodes) => assumed("nodes = 3".into(), &format!("cut down from {nodes}")),
-                None => assumed("nodes = 1".into(), "the nodes could not be seen"),
-            }
+        let nodes = match subject.nodes {
+            Some(nodes @ 1..=9) => found(format!("nodes = {nodes}"), "found"),
+            Some(nodes) => assumed("nodes = 3", &format!("cut down from {nodes}")),
+            None => assumed("nodes = 1", "the nodes could not be seen"),
+        };
+        version + &nodes
     }
 }
 
@@ -253,13 +241,11 @@ impl Drafts {
     /// Fails before the broker is asked anything, if a file is in the way.
     pub fn reserve(folder: &Path) -> Result<Self> {
         let paths = FILES.map(|name| folder.join(name));
-        match paths.iter().find(|path| path.symlink_metadata().is_ok()) {
-            Some(taken) => {
-                Err(Error::input(format!("{} already exists", taken.display()))
-                    .help("choose another folder with --out"))
-            }
-            None => Ok(Self { folder: folder.to_owned(), paths }),
+        if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
+            let error = Error::input(format!("{} already exists", taken.display()));
+            return Err(error.help("choose another folder with --out"));
         }
+        Ok(Self { folder: folder.to_owned(), paths })
     }
 
     pub fn write(&self, survey: &Survey, audit: &Audit) -> Result<()> {
@@ -272,9 +258,8 @@ impl Drafts {
         }
         std::fs::create_dir_all(&self.folder).cannot(format_args!("create {}", self.folder.display()))?;
         sources.iter().try_for_each(|Source { path, text }| {
-            File::create_new(path)
-                .and_then(|mut file| file.write_all(text.as_bytes()))
-                .cannot(format_args!("write {}", path.display()))
+            let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+            written.cannot(format_args!("write {}", path.display()))
         })
     }
 }
@@ -285,9 +270,7 @@ mod tests {
     use proptest::sample::select;
 
     use super::*;
-    use crate::inspect::budgets::Budgets;
-    use crate::inspect::survey::Prefetch;
-    use crate::inspect::survey::Traffic;
+    use crate::inspect::survey::{Prefetch, Traffic};
     use crate::rabbitmq::{Bounds, Overflow};
 
     proptest! {
@@ -308,7 +291,7 @@ mod tests {
             let consumer = |index| Consumer { queue: Some(index), connection: Some(0), prefetch: Some(Prefetch { count: prefetch, acknowledges }) };
             let (queues, consumers) = ((0..count).map(queue).collect(), Some((0..count).map(consumer).collect()));
             let survey = Survey { queues, consumers, ..Survey::default() };
-            let model = Model::of(&survey, &Audit::of(&survey, &Budgets::default())).unwrap();
+            let model = Model::of(&survey, &Audit::of(&survey, &[])).unwrap();
             for (sharded, queues) in [(false, count), (true, count.min(32))] {
                 let source = Source { path: "draft.toml".into(), text: model.scenario(sharded) };
                 prop_assert_eq!(expand(&source, &Overrides::default()).unwrap()[0].groups[0].queue_count() as usize, queues);

@@ -100,11 +100,9 @@ impl Slot<'_> {
 
     /// Whether it counts up from 0 or 1, with at most one in ten missing.
     fn is_dense(&self) -> bool {
-        let numbers: Option<Vec<usize>> = self.values.iter().map(|value| value.parse().ok()).collect();
-        numbers.is_some_and(|numbers| {
-            numbers.iter().any(|number| *number <= 1)
-                && numbers.iter().all(|number| *number <= numbers.len() + numbers.len() / 10)
-        })
+        let highest = self.values.len() + self.values.len() / 10;
+        let numbers = || self.values.iter().map(|value| value.parse::<usize>());
+        numbers().all(|number| number.is_ok_and(|number| number <= highest)) && numbers().flatten().any(|it| it <= 1)
     }
 
     /// `before` is the text between the slot before and this one.
@@ -130,12 +128,11 @@ impl Slot<'_> {
 
 /// What the text says that it counts: `clients.shard.` counts shards.
 fn last_telling_word(text: &str) -> Option<Growth> {
-    text.to_lowercase().rsplit(is_separator).find(|word| !word.is_empty()).and_then(|word| {
-        let among = |words: &[&str]| {
-            words.iter().any(|known| [word, word.trim_end_matches(['e', 's'])].iter().any(|it| it.ends_with(known)))
-        };
-        among(&SHARD_WORDS).then_some(Growth::Shards).or(among(&CLIENT_WORDS).then_some(Growth::PerClient))
-    })
+    let text = text.to_lowercase();
+    let word = text.rsplit(is_separator).find(|word| !word.is_empty())?;
+    let singular = word.trim_end_matches(['e', 's']);
+    let among = |words: &[&str]| words.iter().any(|known| word.ends_with(known) || singular.ends_with(known));
+    among(&SHARD_WORDS).then_some(Growth::Shards).or(among(&CLIENT_WORDS).then_some(Growth::PerClient))
 }
 
 /// The families, growing ones first and then by size. Every queue is in exactly one.

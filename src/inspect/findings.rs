@@ -1,18 +1,19 @@
 //! What is wrong with a surveyed broker, worst first, each with its figures and a remedy.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::draft::SHARDS;
 use super::families::{Family, Growth};
 use super::survey::{Headroom, Queue, Resource, Survey};
 use crate::report::format::{self, count, counted};
 use crate::results::metric::Unit;
 use crate::scenario::QueueType;
 
+/// The number of shards that is advised and drafted.
+pub const SHARDS: u64 = 32;
 /// Series in a per-object scrape, counted on RabbitMQ 3.10, 3.13 and 4.2.
 const SERIES_PER_NODE: u64 = 650;
 const SERIES_PER_QUEUE: u64 = 23;
@@ -73,26 +74,32 @@ pub fn of(survey: &Survey, families: &[Family]) -> Vec<Finding> {
 /// The queues that a finding is about.
 struct Affected<'a> {
     queues: Vec<&'a Queue>,
-    /// Each family's pattern and how many of its queues, the greatest backlog first.
-    families: Vec<(&'a str, u64)>,
+    /// The greatest backlog first.
+    families: Vec<Share<'a>>,
+    backlog: u64,
+}
+
+/// One family's part in them.
+#[derive(Serialize)]
+struct Share<'a> {
+    pattern: &'a str,
+    queues: u64,
+    #[serde(skip)]
     backlog: u64,
 }
 
 impl<'a> Affected<'a> {
     fn by(families: &'a [Family], test: impl Fn(&Queue) -> bool) -> Option<Self> {
         let (mut queues, mut shares) = (Vec::new(), Vec::new());
-        for family in families {
-            let own: Vec<_> = family.members.iter().copied().filter(|queue| test(queue)).collect();
-            let backlog: u64 = own.iter().filter_map(|queue| queue.backlog()).sum();
-            shares.extend((!own.is_empty()).then_some((backlog, own.len() as u64, family.pattern.as_str())));
+        for Family { pattern, members, .. } in families {
+            let own: Vec<_> = members.iter().copied().filter(|queue| test(queue)).collect();
+            let backlog = own.iter().filter_map(|queue| queue.backlog()).sum();
+            shares.extend((!own.is_empty()).then_some(Share { pattern, queues: own.len() as u64, backlog }));
             queues.extend(own);
         }
-        shares.sort_by_key(|(backlog, queues, _)| Reverse((*backlog, *queues)));
-        (!queues.is_empty()).then(|| Self {
-            queues,
-            families: shares.iter().map(|(_, queues, pattern)| (*pattern, *queues)).collect(),
-            backlog: shares.iter().map(|(backlog, ..)| backlog).sum(),
-        })
+        shares.sort_by_key(|share| Reverse((share.backlog, share.queues)));
+        let backlog = shares.iter().map(|share| share.backlog).sum();
+        (!queues.is_empty()).then_some(Self { queues, families: shares, backlog })
     }
 
     fn count(&self) -> u64 {
@@ -102,24 +109,20 @@ impl<'a> Affected<'a> {
     /// `what` goes after the number of queues.
     fn finding(&self, kind: &'static str, severity: Severity, what: &str, remedy: &str) -> Finding {
         let named = &self.families[..self.families.len().min(FAMILIES_NAMED)];
-        let mut places: Vec<_> = named
-            .iter()
-            .map(|(pattern, queues)| match queues {
-                all if *all == self.count() && pattern.contains('{') => format!("all in `{pattern}`"),
-                1 if !pattern.contains('{') => format!("`{pattern}`"),
-                _ => format!("{} in `{pattern}`", count(*queues)),
-            })
-            .collect();
-        let rest = self.count() - named.iter().map(|(_, queues)| queues).sum::<u64>();
-        places.extend((rest > 0).then(|| format!("{} more", count(rest))));
-        let families: Vec<_> =
-            self.families.iter().map(|(pattern, queues)| json!({"pattern": pattern, "queues": queues})).collect();
-        let measured = self.queues.iter().any(|queue| queue.traffic.is_some());
+        let place = |Share { pattern, queues, .. }: &Share| match *queues {
+            all if all == self.count() && pattern.contains('{') => format!("all in `{pattern}`"),
+            1 if !pattern.contains('{') => format!("`{pattern}`"),
+            some => format!("{} in `{pattern}`", count(some)),
+        };
+        let rest = self.count() - named.iter().map(|share| share.queues).sum::<u64>();
+        let more = (rest > 0).then(|| format!("{} more", count(rest)));
+        let places: Vec<_> = named.iter().map(place).chain(more).collect();
+        let backlog = self.queues.iter().any(|queue| queue.traffic.is_some()).then_some(self.backlog);
         Finding {
             severity,
             kind,
             summary: format!("{} {what}: {}.", counted(self.count(), "queue"), format::list(&places)),
-            figures: json!({"queues": self.count(), "backlog": measured.then_some(self.backlog), "families": families}),
+            figures: json!({"queues": self.count(), "backlog": backlog, "families": self.families}),
             remedy: remedy.to_owned(),
         }
     }
@@ -144,21 +147,11 @@ fn near_limit(room: &Headroom) -> Option<Finding> {
         }
         Resource::DiskFreeBytes => "At the limit the node blocks every publisher. Drain backlog, or add disk.",
     };
-    let shown = |value| format::value(value, room.resource.unit());
-    Some(Finding {
-        severity,
-        kind: "low-headroom",
-        summary: format!(
-            "{} has {} headroom in {}: {} against a limit of {}.",
-            room.node,
-            format::value(room.headroom_percent, Unit::Percent),
-            room.resource,
-            shown(room.value),
-            shown(room.limit)
-        ),
-        figures: json!(room),
-        remedy: remedy.into(),
-    })
+    let [value, limit] = [room.value, room.limit].map(|figure| format::value(figure, room.resource.unit()));
+    let left = format::value(room.headroom_percent, Unit::Percent);
+    let Headroom { node, resource, .. } = room;
+    let summary = format!("{node} has {left} headroom in {resource}: {value} against a limit of {limit}.");
+    Some(Finding { severity, kind: "low-headroom", summary, figures: json!(room), remedy: remedy.into() })
 }
 
 fn growing(survey: &Survey, family: &Family) -> Option<Finding> {
@@ -177,19 +170,13 @@ fn growing(survey: &Survey, family: &Family) -> Option<Finding> {
         Growth::Shards | Growth::Fixed => return None,
     };
     let all = survey.totals.queues.unwrap_or(family.queues);
-    Some(Finding {
-        severity: Severity::of(family.queues, 0, 1000),
-        kind,
-        summary: format!(
-            "`{}` × {} looks like {grows_with}. The broker has {} in all, and each adds memory, processes \
-             and about {SERIES_PER_QUEUE} metric series even when empty.",
-            family.pattern,
-            count(family.queues),
-            counted(all, "queue"),
-        ),
-        figures: json!({"pattern": family.pattern, "queues": family.queues, "all_queues": all}),
-        remedy,
-    })
+    let (pattern, queues, in_all) = (&family.pattern, count(family.queues), counted(all, "queue"));
+    let summary = format!(
+        "`{pattern}` × {queues} looks like {grows_with}. The broker has {in_all} in all, and each adds memory, \
+         processes and about {SERIES_PER_QUEUE} metric series even when empty."
+    );
+    let figures = json!({"pattern": pattern, "queues": family.queues, "all_queues": all});
+    Some(Finding { severity: Severity::of(family.queues, 0, 1000), kind, summary, figures, remedy })
 }
 
 fn is_unbounded(queue: &Queue) -> bool {
@@ -253,12 +240,10 @@ fn idle(families: &[Family]) -> Option<Finding> {
     })?;
     let longest = affected.queues.iter().filter_map(|queue| queue.traffic.as_ref()?.idle_since.as_ref()).min();
     let since = longest.map(|time| format!(", one of them since {time}")).unwrap_or_default();
-    Some(affected.finding(
-        "idle",
-        Severity::of(affected.count(), 1000, u64::MAX),
-        &format!("idle at this moment, empty and with nothing arriving{since}"),
-        "An idle queue still costs memory and processes. Delete those that stay idle, or let clients share queues.",
-    ))
+    let what = format!("idle at this moment, empty and with nothing arriving{since}");
+    let remedy =
+        "An idle queue still costs memory and processes. Delete those that stay idle, or let clients share queues.";
+    Some(affected.finding("idle", Severity::of(affected.count(), 1000, u64::MAX), &what, remedy))
 }
 
 fn unlimited_prefetch(survey: &Survey) -> Option<Finding> {
@@ -267,20 +252,13 @@ fn unlimited_prefetch(survey: &Survey) -> Option<Finding> {
     let automatic = prefetches().filter(|prefetch| !prefetch.acknowledges).count() as u64;
     let unset = prefetches().filter(|prefetch| prefetch.acknowledges && prefetch.count == 0).count() as u64;
     let causes = [(unset, "with prefetch 0"), (automatic, "with automatic acks")];
-    let causes: Vec<_> = causes
-        .iter()
-        .filter(|(number, _)| *number > 0)
-        .map(|(number, why)| format!("{} {why}", count(*number)))
-        .collect();
+    let causes = causes.into_iter().filter(|(number, _)| *number > 0);
+    let causes = causes.map(|(number, why)| format!("{} {why}", count(number))).join(" and ");
+    let share = format!("{} of {}", count(unset + automatic), counted(consumers.len() as u64, "consumer"));
     (!causes.is_empty()).then(|| Finding {
         severity: Severity::Medium,
         kind: "unlimited-prefetch",
-        summary: format!(
-            "Unlimited prefetch on {} of {}: {}. A slow one is sent the whole backlog.",
-            count(unset + automatic),
-            counted(consumers.len() as u64, "consumer"),
-            format::list(&causes)
-        ),
+        summary: format!("Unlimited prefetch on {share}: {causes}. A slow one is sent the whole backlog."),
         figures: json!({"consumers": unset + automatic, "prefetch_zero": unset, "automatic_acks": automatic}),
         remedy: "Acknowledge manually, and call `basic.qos` with a prefetch of 10 to 100 before consuming.".into(),
     })
@@ -288,17 +266,13 @@ fn unlimited_prefetch(survey: &Survey) -> Option<Finding> {
 
 fn connection_per_consumer(survey: &Survey) -> Option<Finding> {
     let consumers = survey.consumers.as_ref()?;
-    let mut sharing = HashMap::<usize, u64>::new();
-    consumers.iter().filter_map(|consumer| consumer.connection).for_each(|it| *sharing.entry(it).or_default() += 1);
+    let sharing = consumers.iter().filter_map(|consumer| consumer.connection).counts();
     let alone = sharing.values().filter(|consumers| **consumers == 1).count() as u64;
+    let share = format!("{} of {}", count(alone), counted(consumers.len() as u64, "consumer"));
     (alone >= LEAST_LONE_CONNECTIONS).then(|| Finding {
         severity: Severity::of(alone, 100, 1000),
         kind: "connection-per-consumer",
-        summary: format!(
-            "{} of {} have a connection to themselves. Each takes a socket, buffers and Erlang processes.",
-            count(alone),
-            counted(consumers.len() as u64, "consumer"),
-        ),
+        summary: format!("{share} have a connection to themselves. Each takes a socket, buffers and Erlang processes."),
         figures: json!({"consumers_alone": alone, "consumers": consumers.len(), "connections": sharing.len()}),
         remedy: "Where consumers run in one process, give them one connection and a channel each.".into(),
     })

@@ -130,15 +130,10 @@ impl Listing {
             idle_since: measured["idle_since"].as_str().map(str::to_owned),
         });
         let kind = queue_type(row.kind.as_deref());
-        let queue = Queue {
-            kind,
-            durable: row.durable.unwrap_or(true),
-            bounds: Some(row.arguments.under(policy.map(Bounds::of_policy).unwrap_or_default(), kind)),
-            consumers: measured["consumers"].as_u64(),
-            traffic,
-            vhost: row.vhost,
-            name: row.name,
-        };
+        let bounds = Some(row.arguments.under(policy.map(Bounds::of_policy).unwrap_or_default(), kind));
+        let durable = row.durable.unwrap_or(true);
+        let consumers = measured["consumers"].as_u64();
+        let queue = Queue { vhost: row.vhost, name: row.name, kind, durable, bounds, consumers, traffic };
         Entry { queue, lacks_policy: policy.is_none() }
     }
 
@@ -149,16 +144,12 @@ impl Listing {
     /// Works out the policies of the queues for which the broker did not state them.
     pub async fn into_queues(mut self, http: &Http, version: Version) -> Vec<Queue> {
         if self.entries.values().any(|entry| entry.lacks_policy) {
-            let read = async |set| {
-                let listed = http.json::<Vec<Value>>(&["api", set], &[]).await.ok()?;
-                Some(Policies::listed(&listed, version))
-            };
-            let sets = read("policies").await.zip(read("operator-policies").await);
+            let listed = async |set| http.json::<Vec<Value>>(&["api", set], &[]).await.ok();
+            let sets = [listed("policies").await, listed("operator-policies").await];
+            let [user, operator] = sets.map(|set| Some(Policies::listed(&set?, version)));
+            let added = |it: &Queue| user.as_ref()?.bounds(operator.as_ref()?, &it.vhost, &it.name, it.kind);
             for Entry { queue, .. } in self.entries.values_mut().filter(|entry| entry.lacks_policy) {
-                let added = sets
-                    .as_ref()
-                    .and_then(|(user, operator)| user.bounds(operator, &queue.vhost, &queue.name, queue.kind));
-                queue.bounds = queue.bounds.zip(added).map(|(own, added)| own.under(added, queue.kind));
+                queue.bounds = queue.bounds.zip(added(queue)).map(|(own, added)| own.under(added, queue.kind));
             }
         }
         self.entries.into_values().map(|entry| entry.queue).collect()

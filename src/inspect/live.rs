@@ -1,11 +1,12 @@
 //! Surveys a running broker through its management API, with GET requests only.
 
 use std::collections::HashMap;
-use std::ops::Add;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::definitions::{Bound, count_bindings};
 use super::listing::Listing;
@@ -25,22 +26,19 @@ const UNREPORTED_ONE_IN: u64 = 100;
 
 /// The management API. With its address given AMQP is left alone, since a monitoring user may have no right to it.
 pub async fn management(address: &Address) -> Result<Http> {
-    let Some(url) = &address.management_url else {
-        if address.urls.is_empty() {
-            return Err(Error::input("inspect reads the management API").help("give --url or --management-url"));
+    match &address.management_url {
+        Some(url) => address.http(url, &address.endpoints()?),
+        None if address.urls.is_empty() => {
+            Err(Error::input("inspect reads the management API").help("give --url or --management-url"))
         }
-        let address = Address { prometheus_urls: Vec::new(), ..address.clone() };
-        return address.reach().await?.require_management().cloned();
-    };
-    address.http(url, &address.endpoints()?)
+        None => Address { prometheus_urls: Vec::new(), ..address.clone() }.reach().await?.require_management().cloned(),
+    }
 }
 
 /// Reads the figures of at most `most_queues` queues. `say` is told of slow steps.
 pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Result<Survey> {
-    let stranger = || {
-        Error::run(format!("{http} is not RabbitMQ's management API"))
-            .help("give its address, usually port 15672, with --management-url")
-    };
+    let help = "give its address, usually port 15672, with --management-url";
+    let stranger = || Error::run(format!("{http} is not RabbitMQ's management API")).help(help);
     let greeting = http.with_deadline(FIRST_CONTACT_DEADLINE).json::<Value>(&["api", "whoami"], &[]).await;
     let greeting = greeting.map_err(|failure| if failure.is_missing() { stranger() } else { failure.error })?;
     let http = &http.with_deadline(LIST_DEADLINE);
@@ -49,24 +47,14 @@ pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Resu
     let monitors = ["monitoring", "administrator"].iter().any(|tag| greeting["tags"].to_string().contains(tag));
     let has_figures = overview["disable_stats"] != true;
     let total = |name: &str| overview["object_totals"][name].as_u64();
-    let mut survey = Survey {
-        subject: Subject { source: http.to_string(), live: true, rabbitmq_version: Some(version.into()), nodes: None },
-        totals: Totals {
-            consumers: total("consumers"),
-            connections: total("connections"),
-            channels: total("channels"),
-            ..Totals::default()
-        },
-        ..Survey::default()
-    };
+    let subject = Subject { source: http.to_string(), live: true, rabbitmq_version: Some(version.into()), nodes: None };
+    let totals = Totals { connections: total("connections"), channels: total("channels"), ..Totals::default() };
+    let mut survey = Survey { subject, totals, ..Survey::default() };
 
     // Before the lists, which add to the memory that it reads.
-    if monitors {
-        let nodes = probe::management::nodes(http).await;
-        if let Some(nodes) = seen(&mut survey, "Headroom", nodes) {
-            survey.subject.nodes = Some(nodes.len() as u64);
-            nodes.iter().for_each(|node| add_headroom(&mut survey, node));
-        }
+    if monitors && let Some(nodes) = seen(&mut survey, "Headroom", probe::management::nodes(http).await) {
+        survey.subject.nodes = Some(nodes.len() as u64);
+        nodes.iter().for_each(|node| add_headroom(&mut survey, node));
     }
     let has_rates = has_figures && overview["rates_mode"] != "none";
     let listing = Listing::read(http, has_rates, most_queues, say).await?;
@@ -89,8 +77,7 @@ pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Resu
         _ => 0,
     };
     survey.totals.queues = Some(listed + hidden);
-    survey.totals.consumers =
-        survey.totals.consumers.or(survey.queues.iter().filter_map(|it| it.consumers).reduce(Add::add));
+    survey.totals.consumers = total("consumers").or(survey.queues.iter().filter_map(|it| it.consumers).sum1());
     survey.totals.backlog = backlog(&survey, &overview, sampled || hidden > 0);
     let mut gap = |partial: &[Total], sentence: String| {
         survey.totals.lower_bounds.extend(partial);
@@ -99,15 +86,13 @@ pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Resu
     if !monitors {
         let cause = "The user lacks the monitoring tag, so other vhosts, other users' connections, prefetch and \
                      headroom are hidden.";
-        gap(&Total::ALL, cause.into());
+        gap(Total::VARIANTS, cause.into());
     }
     if hidden > 0 {
-        let sentence = format!(
-            "The user has no permissions in the vhosts of {}, so they are counted but not examined. Empty ones \
-             suffice: rabbitmqctl set_permissions -p VHOST USER '^$' '^$' '^$'",
-            counted(hidden, "queue")
-        );
-        gap(&[Total::Bindings], sentence);
+        let queues = counted(hidden, "queue");
+        let cause = format!("The user has no permissions in the vhosts of {queues}");
+        let remedy = "Empty ones suffice: rabbitmqctl set_permissions -p VHOST USER '^$' '^$' '^$'";
+        gap(&[Total::Bindings], format!("{cause}, so they are counted but not examined. {remedy}"));
     }
     if !has_figures {
         let cause = "The broker's management statistics are off, so there are no figures for messages, consumers or \
@@ -124,16 +109,10 @@ pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Resu
         gap(&[], "Idle queues and traffic, because management.rates_mode is none.".into());
     }
     if sampled && has_figures {
-        let sentence = format!(
-            "To spare the broker, backlog and idleness were read for {} of {}. The totals cover all. \
-             Raise --sample to read more.",
-            count(read),
-            counted(listed, "queue")
-        );
-        gap(&[], sentence);
+        let share = format!("{} of {}", count(read), counted(listed, "queue"));
+        let cause = format!("To spare the broker, backlog and idleness were read for {share}.");
+        gap(&[], format!("{cause} The totals cover all. Raise --sample to read more."));
     }
-    let lower_bounds = Total::ALL.into_iter().filter(|total| survey.totals.lower_bounds.contains(total));
-    survey.totals.lower_bounds = lower_bounds.collect();
     Ok(survey)
 }
 
@@ -179,9 +158,8 @@ async fn consumers(http: &Http, listing: &Listing) -> Result<Vec<Consumer>, Http
         name: String,
     }
 
-    let columns =
-        [("columns", "queue,prefetch_count,ack_required,channel_details.connection_name,channel_details.number")];
-    let rows: Vec<Row> = http.json(&["api", "consumers"], &columns).await?;
+    let columns = "queue,prefetch_count,ack_required,channel_details.connection_name,channel_details.number";
+    let rows: Vec<Row> = http.json(&["api", "consumers"], &[("columns", columns)]).await?;
     let mut connections = HashMap::new();
     let consumer = |row: Row| {
         let next = connections.len();
@@ -218,7 +196,7 @@ async fn hides_vhosts(http: &Http) -> bool {
 
 /// The sum over the queues, or the broker's own total where not every queue was read.
 fn backlog(survey: &Survey, overview: &Value, partly_read: bool) -> Option<u64> {
-    let summed = survey.queues.iter().filter_map(|queue| queue.backlog()).reduce(Add::add);
+    let summed: Option<u64> = survey.queues.iter().filter_map(|queue| queue.backlog()).sum1();
     if !partly_read {
         return summed.or(survey.queues.is_empty().then_some(0));
     }

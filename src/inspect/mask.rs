@@ -1,6 +1,7 @@
 //! Finds the parts of a queue's name that identify somebody: numbers, UUIDs, hashes, tax ids, addresses.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -78,28 +79,24 @@ impl<'a> Masker<'a> {
         masker
     }
 
-    fn address(&self, name: &str) -> Option<(usize, usize)> {
+    fn address(&self, name: &str) -> Option<Range<usize>> {
         let at = name.find('@')?;
         let domain = DOMAIN.captures(&name[at..])?;
         let shared = |start: &usize| self.starts[&name[..*start]] >= (self.addresses / SHARED_START).max(2);
         let start = word_starts(&name[..at]).rfind(shared).unwrap_or(0);
-        Some((start, at + domain.get(1).map_or(domain[0].len(), |next| next.start())))
+        Some(start..at + domain.get(1).map_or(domain[0].len(), |next| next.start()))
     }
 
     pub fn mask(&self, name: &'a str) -> Masked<'a> {
-        let generated = GENERATED.captures(name).and_then(|found| found.get(1));
-        let whole = generated
-            .map(|part| (Identifier::Random, (part.start(), part.end())))
-            .or_else(|| Some((Identifier::Email, self.address(name)?)));
+        let generated = GENERATED.captures(name).and_then(|found| Some((Identifier::Random, found.get(1)?.range())));
         let mut masked = Masked::default();
-        match whole {
-            Some((id, (start, end))) => {
-                masked.push_words(&name[..start]);
-                masked.push_id(id, &name[start..end]);
-                masked.push_words(&name[end..]);
-            }
-            None => masked.push_words(name),
+        let mut rest = name;
+        if let Some((id, span)) = generated.or_else(|| Some((Identifier::Email, self.address(name)?))) {
+            rest = &name[span.end..];
+            masked.push_words(&name[..span.start]);
+            masked.push_id(id, &name[span]);
         }
+        masked.push_words(rest);
         masked
     }
 }

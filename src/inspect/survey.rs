@@ -1,5 +1,7 @@
 //! What was seen of a broker, whether through its API or in its definitions.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use crate::rabbitmq::Bounds;
@@ -20,13 +22,11 @@ pub struct Survey {
 
 impl Survey {
     pub(super) fn note_unknown_policies(&mut self) {
-        let unknown = self.queues.iter().filter(|queue| queue.bounds.is_none()).count() as u64;
-        self.not_seen.extend((unknown > 0).then(|| {
-            format!(
-                "The TTL and length limit of {} were not judged: the policies could not be read, or matched against them.",
-                counted(unknown, "queue")
-            )
-        }));
+        if let unknown @ 1.. = self.queues.iter().filter(|queue| queue.bounds.is_none()).count() as u64 {
+            let why = "the policies could not be read, or matched against them";
+            let queues = counted(unknown, "queue");
+            self.not_seen.push(format!("The TTL and length limit of {queues} were not judged: {why}."));
+        }
     }
 }
 
@@ -50,10 +50,10 @@ pub struct Totals {
     /// Ready and unacknowledged messages. What streams retain is not waiting for anyone.
     pub backlog: Option<u64>,
     /// The totals of which only a part could be seen.
-    pub lower_bounds: Vec<Total>,
+    pub lower_bounds: BTreeSet<Total>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Total {
@@ -63,11 +63,6 @@ pub enum Total {
     Connections,
     Channels,
     Backlog,
-}
-
-impl Total {
-    pub const ALL: [Self; 6] =
-        [Self::Queues, Self::Bindings, Self::Consumers, Self::Connections, Self::Channels, Self::Backlog];
 }
 
 impl Totals {

@@ -1,5 +1,8 @@
 //! The audit as text for a terminal or a CI log. It ends with the findings and the budgets.
 
+use itertools::Itertools;
+use strum::VariantArray;
+
 use super::Audit;
 use super::budgets::Verdict;
 use super::findings::Severity;
@@ -19,7 +22,7 @@ fn optional(number: Option<u64>) -> String {
 
 pub fn render(audit: &Audit, width: usize) -> String {
     let drawn = |filled: Table| filled.filled().map(|filled| table(&filled, width)).unwrap_or_default();
-    let mut blocks = vec![
+    let blocks = [
         introduction(audit).iter().map(|line| prose(line, width)).collect(),
         drawn(families(audit)),
         drawn(headroom(audit)),
@@ -27,8 +30,7 @@ pub fn render(audit: &Audit, width: usize) -> String {
         audit.not_seen.iter().map(|gap| prose(&format!("Not seen: {gap}"), width)).collect(),
         drawn(budgets(audit)),
     ];
-    blocks.retain(|block| !block.is_empty());
-    blocks.join("\n")
+    blocks.iter().filter(|block| !block.is_empty()).join("\n")
 }
 
 fn total(audit: &Audit, total: Total, text: String) -> String {
@@ -39,17 +41,15 @@ fn introduction(audit: &Audit) -> [String; 3] {
     let subject = audit.subject;
     let version = subject.rabbitmq_version.as_deref().unwrap_or("(version unknown)");
     let nodes = subject.nodes.map(|nodes| format!(", {}", counted(nodes, "node"))).unwrap_or_default();
-    let totals = Total::ALL.into_iter().filter_map(|each| {
+    let totals = Total::VARIANTS.iter().filter_map(|&each| {
         let noun = if each == Total::Backlog { "waiting message".to_owned() } else { each.to_string() };
         Some(total(audit, each, counted(audit.totals.get(each)?, noun.trim_end_matches('s'))))
     });
+    let series = count(audit.estimated_metric_series);
     [
         format!("{}: RabbitMQ {version}{nodes}.", subject.source),
         format!("It has {}.", format::list(&totals.collect::<Vec<_>>())),
-        format!(
-            "About {} per-object metric series, estimated from those counts.",
-            count(audit.estimated_metric_series)
-        ),
+        format!("About {series} per-object metric series, estimated from those counts."),
     ]
 }
 
@@ -74,9 +74,9 @@ fn families(audit: &Audit) -> Table {
 }
 
 fn headroom(audit: &Audit) -> Table {
+    let labels = ["Node", "Resource"].map(|heading| (heading, Kind::Label));
     let figures = ["Now", "Limit", "Headroom"].map(|heading| (heading, Kind::Figure));
-    let mut table =
-        Table::new("Headroom", [("Node", Kind::Label), ("Resource", Kind::Label)].into_iter().chain(figures));
+    let mut table = Table::new("Headroom", labels.into_iter().chain(figures));
     for room in audit.headroom {
         let shown = |value| format::value(value, room.resource.unit());
         // Rounded down, so that headroom is never overstated.
@@ -91,9 +91,7 @@ fn findings(audit: &Audit, width: usize) -> String {
         return paint(Tone::Good, "No findings in what could be seen.");
     }
     let mut text = paint(Tone::Headline, "Findings, worst first");
-    let indented = |words: &str| -> String {
-        prose(words, width - INDENT.len()).lines().map(|line| format!("{INDENT}{line}\n")).collect()
-    };
+    let indented = |words: &str| textwrap::indent(&prose(words, width - INDENT.len()), INDENT);
     for (finding, number) in audit.findings.iter().take(FINDINGS_SHOWN).zip(1..) {
         let tone = match finding.severity {
             Severity::Critical | Severity::High => Tone::Bad,

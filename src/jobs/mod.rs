@@ -1,6 +1,9 @@
 //! What each command does, as functions that need no command line.
 
 pub mod check;
+pub mod clean;
+pub mod compare;
+pub mod inspect;
 pub mod measure;
 pub mod plan;
 pub mod report;

@@ -41,9 +41,8 @@ pub fn rebuild<T>(folders: &[PathBuf], out: Option<&Path>, read: impl FnOnce(&An
 /// A folder for files about other runs. One that holds a run of its own would no longer agree with its `run.json`.
 pub fn export_folder(path: &Path) -> Result<Folder> {
     if path.join(RUN_FILE).exists() {
-        return Err(
-            Error::input(format!("{} already holds a run", path.display())).help("choose another folder with --out")
-        );
+        let error = Error::input(format!("{} already holds a run", path.display()));
+        return Err(error.help("choose another folder with --out"));
     }
     Folder::create(path)
 }

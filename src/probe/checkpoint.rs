@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use itertools::Itertools;
 use statrs::statistics::{Data, Median};
 use strum::IntoEnumIterator;
 use tokio::time::{sleep, sleep_until};
@@ -47,6 +48,13 @@ fn total<'a>(gauge: Gauge, nodes: impl Iterator<Item = &'a Gauges>) -> Option<f6
     gauge.over_nodes(nodes.map(|gauges| gauges.get(&gauge).copied()).collect::<Option<Vec<_>>>()?)
 }
 
+/// From the first of the readings to the last.
+fn cpu_share(readings: &[(Instant, Vec<Reading>)]) -> Option<f64> {
+    let cpu = |nodes: &[Reading]| nodes.iter().map(|node| node.cpu).sum::<Option<Duration>>();
+    let [(from, before), .., (to, after)] = readings else { return None };
+    Some(cpu(after)?.saturating_sub(cpu(before)?).div_duration_f64(*to - *from))
+}
+
 impl Probe {
     /// Also gives the share of a core that the broker used while it was being read.
     pub async fn checkpoint(&self, wait: Wait, epoch: Instant) -> (Checkpoint, Option<f64>) {
@@ -57,18 +65,10 @@ impl Probe {
             sleep_until((wait.until - span * left / (READINGS - 1)).into()).await;
             readings.push((Instant::now(), self.read(Some(fresh_from))));
         }
-        let cpu = |(at, nodes): &(Instant, Vec<Reading>)| {
-            Some((*at, nodes.iter().map(|node| node.cpu).sum::<Option<Duration>>()?))
-        };
-        let cpu_share =
-            cpu(&readings[0]).zip(cpu(&readings[READINGS as usize - 1])).filter(|_| span >= Duration::from_millis(400));
-        let cpu_share =
-            cpu_share.map(|((from, before), (to, after))| after.saturating_sub(before).div_duration_f64(to - from));
+        let cpu_share = cpu_share(&readings).filter(|_| span >= Duration::from_millis(400));
         let mut readings: Vec<_> = readings.into_iter().map(|(_, nodes)| nodes).collect();
-        if wait.may_extend()
-            && self.lacks_reports(&readings[READINGS as usize - 1])
-            && self.await_reports(fresh_from).await
-        {
+        let lacks_reports = readings.last().is_some_and(|nodes| self.lacks_reports(nodes));
+        if wait.may_extend() && lacks_reports && self.await_reports(fresh_from).await {
             readings.push(self.read(Some(fresh_from)));
         }
 
@@ -76,25 +76,19 @@ impl Probe {
         for node in &mut checkpoint.nodes {
             node.gauges.extend(self.local.borrow().census(&node.name));
         }
-        let mut cluster = self.count(wait, &mut checkpoint.nodes).await;
-        checkpoint.memory_by_category = self.categories(&mut checkpoint.nodes).await;
-        for gauge in Gauge::iter() {
-            checkpoint.gauges.extend(
-                cluster
-                    .remove(&gauge)
-                    .or_else(|| total(gauge, checkpoint.nodes.iter().map(|node| &node.gauges)))
-                    .map(|value| (gauge, value)),
-            );
-        }
+        let cluster = self.count(wait, &mut checkpoint.nodes).await;
+        checkpoint.memory_by_category = self.categories(&mut checkpoint.nodes).await.unwrap_or_default();
+        let of_nodes = |gauge| Some((gauge, total(gauge, checkpoint.nodes.iter().map(|node| &node.gauges))?));
+        checkpoint.gauges = Gauge::iter().filter_map(of_nodes).collect();
+        checkpoint.gauges.extend(cluster);
         (checkpoint, cpu_share)
     }
 
     /// Whether a figure that only the nodes' own reports can give is still missing.
     fn lacks_reports(&self, nodes: &[Reading]) -> bool {
         let scraped = !self.access.prometheus.is_empty();
-        let has_all = |node: &Reading| {
-            [Gauge::MemoryUsedBytes, Gauge::DiskFreeBytes].iter().all(|gauge| node.gauges.contains_key(gauge))
-        };
+        let needed = [Gauge::MemoryUsedBytes, Gauge::DiskFreeBytes];
+        let has_all = |node: &Reading| needed.iter().all(|gauge| node.gauges.contains_key(gauge));
         !nodes.iter().all(|node| node.uptime_s.is_some() || (scraped && has_all(node)))
     }
 
@@ -125,26 +119,18 @@ impl Probe {
 
     /// Queues report on a timer, so their depth is fresh once it is as expected, or once the timer has passed.
     async fn scrape(&self, wait: Wait, caught_up: Instant, nodes: &mut [NodeReading]) {
+        let sources: Vec<_> = self.access.prometheus.iter().map(|http| http.with_deadline(HEAVY_DEADLINE)).collect();
+        let noted = |scrape| self.or_note(prometheus::NAME, scrape).unwrap_or_default();
         loop {
             let asked_at = Instant::now();
-            let scrapes = join_all(
-                self.access
-                    .prometheus
-                    .iter()
-                    .map(async |http| prometheus::census(&http.with_deadline(HEAVY_DEADLINE)).await),
-            )
-            .await;
-            let mut scrapes: Vec<_> =
-                scrapes.into_iter().map(|scrape| self.or_note(prometheus::NAME, scrape).unwrap_or_default()).collect();
+            let scrapes = join_all(sources.iter().map(prometheus::census)).await;
+            let mut scrapes: Vec<Gauges> = scrapes.into_iter().map(noted).collect();
             let depth = total(Gauge::QueueDepth, scrapes.iter());
             let fresh = asked_at >= caught_up || depth.is_none() || depth == wait.depth;
             if !fresh && wait.may_extend() {
-                let pause = if wait.depth.is_some() {
-                    (asked_at.elapsed() * 20).max(Duration::from_millis(500))
-                } else {
-                    Duration::MAX
-                };
-                sleep(pause.min(caught_up.saturating_duration_since(Instant::now()))).await;
+                let left = caught_up.saturating_duration_since(Instant::now());
+                let pause = (asked_at.elapsed() * 20).max(Duration::from_millis(500));
+                sleep(if wait.depth.is_some() { pause.min(left) } else { left }).await;
                 continue;
             }
             for (node, scrape) in nodes.iter_mut().zip(&mut scrapes) {
@@ -160,34 +146,27 @@ impl Probe {
         }
     }
 
-    async fn categories(&self, nodes: &mut [NodeReading]) -> BTreeMap<String, f64> {
+    async fn categories(&self, nodes: &mut [NodeReading]) -> Option<BTreeMap<String, f64>> {
+        let http = self.access.management.as_ref()?.with_deadline(HEAVY_DEADLINE);
         let mut all = BTreeMap::new();
-        let Some(http) = &self.access.management else {
-            return all;
-        };
         for node in nodes {
-            let Some((erlang, categories)) = self
-                .or_note(management::NAME, management::memory(&http.with_deadline(HEAVY_DEADLINE), &node.name).await)
-            else {
-                return BTreeMap::new();
-            };
+            let (erlang, categories) = self.or_note(management::NAME, management::memory(&http, &node.name).await)?;
             // The first heavy probe leaves garbage behind, so an earlier figure is the better one.
             if let Some(erlang) = erlang {
                 node.gauges.entry(Gauge::MemoryErlangBytes).or_insert(erlang);
             }
             let of_objects = categories.iter().filter(|(name, _)| belongs_to_objects(name)).map(|(_, bytes)| *bytes);
-            node.gauges.extend(of_objects.reduce(|a, b| a + b).map(|bytes| (Gauge::MemoryObjectsBytes, bytes)));
+            node.gauges.extend(of_objects.sum1().map(|bytes: f64| (Gauge::MemoryObjectsBytes, bytes)));
             categories.into_iter().for_each(|(name, bytes)| *all.entry(name).or_default() += bytes);
         }
-        all
+        Some(all)
     }
 }
 
 /// The other categories are the node's own processes and tables, which stay as large as their busiest moment made them.
 fn belongs_to_objects(category: &str) -> bool {
-    ["connection_", "queue_", "quorum_", "stream_queue_", "binary", "msg_index"]
-        .iter()
-        .any(|start| category.starts_with(start))
+    let starts = ["connection_", "queue_", "quorum_", "stream_queue_", "binary", "msg_index"];
+    starts.iter().any(|start| category.starts_with(start))
 }
 
 /// Each node's medians, the cluster's spread, and whether RSS was moving.
@@ -200,15 +179,13 @@ fn summarise(phase: Phase, elapsed_s: f64, readings: &[Vec<Reading>]) -> Checkpo
         NodeReading { name: first.node.clone(), gauges: Gauge::iter().filter_map(median).collect() }
     };
     let totals = |gauge| readings.iter().filter_map(move |nodes| total(gauge, nodes.iter().map(|node| &node.gauges)));
-    let spread = Gauge::iter()
-        .filter_map(|gauge| Some((gauge, totals(gauge).reduce(f64::max)? - totals(gauge).reduce(f64::min)?)))
-        .collect();
+    let spread = |gauge| totals(gauge).minmax().into_option().map(|(least, most)| (gauge, most - least));
     let ends = totals(Gauge::MemoryRssBytes).next().zip(totals(Gauge::MemoryRssBytes).next_back());
     Checkpoint {
         phase,
         elapsed_s,
         gauges: Gauges::new(),
-        spread,
+        spread: Gauge::iter().filter_map(spread).collect(),
         moving: ends.is_some_and(|(first, last)| (last - first).abs() > (first * MOVING_SHARE).max(MOVING_BYTES)),
         nodes: readings[0].iter().enumerate().map(node).collect(),
         memory_by_category: BTreeMap::new(),

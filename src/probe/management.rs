@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{NodeStatus, reported};
+use super::status::{NodeStatus, reported};
 use crate::broker::{Http, HttpError};
 use crate::error::Result;
 use crate::results::steady::Statistics;
-use crate::results::{Gauge, Gauges, NodeLimits};
+use crate::results::{Gauge, Gauges};
 
 pub(super) const NAME: &str = "the management API";
 
@@ -20,28 +20,20 @@ pub async fn nodes(http: &Http) -> Result<Vec<NodeStatus>, HttpError> {
 
 fn status(node: &Value) -> NodeStatus {
     let figure = |name: &str| node[name].as_f64();
-    let status = NodeStatus {
-        limits: NodeLimits {
-            name: node["name"].as_str().unwrap_or_default().to_owned(),
-            memory_bytes: figure("mem_limit"),
-            file_descriptors: figure("fd_total"),
-            sockets: figure("sockets_total"),
-            erlang_processes: figure("proc_total"),
-            disk_free_bytes: figure("disk_free_limit"),
-        },
-        gauges: reported([
-            (Gauge::MemoryUsedBytes, figure("mem_used")),
-            (Gauge::ErlangProcesses, figure("proc_used")),
-            (Gauge::FileDescriptors, figure("fd_used")),
-            (Gauge::Sockets, figure("sockets_used")),
-            (Gauge::DiskFreeBytes, figure("disk_free")),
-        ]),
+    let names = [
+        (Gauge::MemoryUsedBytes, "mem_used", "mem_limit"),
+        (Gauge::ErlangProcesses, "proc_used", "proc_total"),
+        (Gauge::FileDescriptors, "fd_used", "fd_total"),
+        (Gauge::Sockets, "sockets_used", "sockets_total"),
+        (Gauge::DiskFreeBytes, "disk_free", "disk_free_limit"),
+    ];
+    NodeStatus {
         uptime_s: figure("mem_used").and(figure("uptime")).map(|milliseconds| milliseconds / 1000.0),
         os_pid: node["os_pid"].as_str().and_then(|pid| pid.parse().ok()),
         data_folder: node["db_dir"].as_str().map(Into::into),
         other_memory_strategy: node["mem_calculation_strategy"].as_str().is_some_and(|strategy| strategy != "rss"),
-    };
-    status.without_false_figures()
+        ..NodeStatus::read(node["name"].as_str().unwrap_or_default().to_owned(), names, figure)
+    }
 }
 
 /// A plain, live count.
@@ -75,11 +67,8 @@ pub(super) async fn vhost_depth(http: &Http, vhost: &str) -> Option<f64> {
 /// A node's Erlang total and its categories. It is live, and visits every process.
 pub(super) async fn memory(http: &Http, node: &str) -> Result<(Option<f64>, BTreeMap<String, f64>)> {
     let reply: Value = http.json(&["api", "nodes", node, "memory"], &[]).await?;
-    let categories = reply["memory"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(name, bytes)| Some((name.clone(), bytes.as_f64()?)));
+    let entries = reply["memory"].as_object().into_iter().flatten();
+    let categories = entries.filter_map(|(name, bytes)| Some((name.clone(), bytes.as_f64()?)));
     Ok((reply["memory"]["total"]["erlang"].as_f64(), categories.collect()))
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use sysinfo::{CpuRefreshKind, Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use super::{NodeStatus, Reading, reported};
+use super::status::{NodeStatus, Reading, reported};
 use crate::broker::PrivateBroker;
 use crate::error::{Context, Result};
 use crate::results::{Gauge, Gauges, Host};
@@ -29,11 +29,8 @@ pub fn host() -> Result<Host> {
 }
 
 fn refresh(system: &mut System, pids: &[Pid]) {
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(pids),
-        true,
-        ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu(),
-    );
+    let figures = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(pids), true, figures);
 }
 
 pub fn own_rss_bytes() -> Option<u64> {
@@ -53,12 +50,8 @@ pub struct LocalNodes {
 
 impl LocalNodes {
     pub fn new() -> Result<Self> {
-        Ok(Self {
-            system: System::new().cannot("read the system")?,
-            pids: HashMap::new(),
-            data_folders: HashMap::new(),
-            private: false,
-        })
+        let system = System::new().cannot("read the system")?;
+        Ok(Self { system, pids: HashMap::new(), data_folders: HashMap::new(), private: false })
     }
 
     pub fn adopt(&mut self, broker: &PrivateBroker) {
@@ -72,22 +65,18 @@ impl LocalNodes {
     pub fn prove(&mut self, nodes: &[NodeStatus]) {
         let this_host = System::host_name().unwrap_or_default();
         let first_label = |host: &str| host.split('.').next().unwrap_or_default().to_lowercase();
-        for node in nodes {
-            let (Some(pid), Some(uptime_s), Some((_, host))) =
-                (node.os_pid.map(Pid::from_u32), node.uptime_s, node.limits.name.split_once('@'))
-            else {
-                continue;
-            };
+        let is_here = |host: &str| host == "localhost" || first_label(host) == first_label(&this_host);
+        for NodeStatus { limits, os_pid, uptime_s, data_folder, .. } in nodes {
+            let (Some(pid), Some(uptime_s)) = (os_pid.map(Pid::from_u32), uptime_s) else { continue };
             refresh(&mut self.system, &[pid]);
             let is_the_node = |process: &Process| {
                 process.name().to_string_lossy().starts_with("beam")
                     && (process.run_time() as f64 - uptime_s).abs() < UPTIME_SLACK_S
             };
-            if (host == "localhost" || first_label(host) == first_label(&this_host))
-                && self.system.process(pid).is_some_and(is_the_node)
-            {
-                self.pids.insert(node.limits.name.clone(), pid);
-                self.data_folders.extend(node.data_folder.clone().map(|folder| (node.limits.name.clone(), folder)));
+            let named_for_here = limits.name.split_once('@').is_some_and(|(_, host)| is_here(host));
+            if named_for_here && self.system.process(pid).is_some_and(is_the_node) {
+                self.pids.insert(limits.name.clone(), pid);
+                self.data_folders.extend(data_folder.clone().map(|folder| (limits.name.clone(), folder)));
             }
         }
     }
@@ -97,16 +86,13 @@ impl LocalNodes {
     }
 
     fn process(&self, node: &str) -> Option<&Process> {
-        self.system
-            .process(*self.pids.get(node)?)
-            .filter(|process| process.status() != ProcessStatus::Zombie && process.memory() > 0)
+        let process = self.system.process(*self.pids.get(node)?)?;
+        (process.status() != ProcessStatus::Zombie && process.memory() > 0).then_some(process)
     }
 
     /// Replaces what the node reported with what the OS says now.
     pub fn add_to(&self, reading: &mut Reading, alarm_watches_rss: bool) {
-        let Some(process) = self.process(&reading.node) else {
-            return;
-        };
+        let Some(process) = self.process(&reading.node) else { return };
         let rss = Some(process.memory() as f64);
         let disk = self.data_folders.get(&reading.node).and_then(|folder| rustix::fs::statvfs(folder).ok());
         reading.gauges.extend(reported([
@@ -125,13 +111,9 @@ impl LocalNodes {
 
     /// The figures that take a walk over every descriptor or file.
     pub fn census(&self, node: &str) -> Gauges {
-        reported([
-            (Gauge::Sockets, self.process(node).and_then(|process| sockets(process.pid()))),
-            (
-                Gauge::DiskUsedBytes,
-                self.data_folders.get(node).filter(|_| self.private).map(|folder| disk_used(folder) as f64),
-            ),
-        ])
+        let sockets = self.process(node).and_then(|process| sockets(process.pid()));
+        let disk_used = self.data_folders.get(node).filter(|_| self.private).map(|folder| disk_used(folder) as f64);
+        reported([(Gauge::Sockets, sockets), (Gauge::DiskUsedBytes, disk_used)])
     }
 }
 
@@ -146,12 +128,10 @@ fn open_files(process: &Process) -> Option<usize> {
 
 #[cfg(target_os = "linux")]
 fn sockets(pid: Pid) -> Option<f64> {
-    let targets = std::fs::read_dir(format!("/proc/{pid}/fd"))
-        .ok()?
-        .flatten()
-        .filter_map(|entry| std::fs::read_link(entry.path()).ok());
-    Some(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count() as f64)
-        .filter(|count| *count > 0.0)
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
+    let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+    let count = targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count();
+    (count > 0).then_some(count as f64)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -162,9 +142,8 @@ fn sockets(_: Pid) -> Option<f64> {
 /// As `du` counts it. The broker may delete a file while it is being counted.
 fn disk_used(folder: &Path) -> u64 {
     let used = |entry: std::fs::DirEntry| {
-        entry
-            .metadata()
-            .map_or(0, |found| found.blocks() * 512 + if found.is_dir() { disk_used(&entry.path()) } else { 0 })
+        let found = entry.metadata().ok()?;
+        Some(found.blocks() * 512 + if found.is_dir() { disk_used(&entry.path()) } else { 0 })
     };
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(used).sum()
+    std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(used).sum()
 }

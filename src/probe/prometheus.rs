@@ -1,29 +1,28 @@
 //! Figures from one node's Prometheus plugin.
 
-use prometheus_parse::{Scrape, Value};
+use itertools::Itertools;
+use prometheus_parse::{Sample, Scrape, Value};
 
-use super::{NodeStatus, reported};
+use super::status::{NodeStatus, reported};
 use crate::broker::{Http, HttpError};
 use crate::error::Result;
-use crate::results::{Discards, Gauge, Gauges, NodeLimits};
+use crate::results::{Discards, Gauge, Gauges};
 
 pub const NAME: &str = "Prometheus";
 
-struct Samples(Scrape);
+struct Samples(Vec<Sample>);
 
 impl Samples {
     /// Parses only the series whose names start in one of these ways: a full scrape has thousands.
     fn parse(text: &str, starts: &[&str]) -> Self {
         let wanted = text.lines().filter(|line| starts.iter().any(|start| line.starts_with(start)));
-        Self(Scrape::parse(wanted.map(|line| Ok(line.to_owned()))).expect("only reading a line can fail"))
+        Self(Scrape::parse(wanted.map(|line| Ok(line.to_owned()))).expect("only reading a line can fail").samples)
     }
 
     /// Over all labels, and over the names that different versions use.
     fn sum(&self, names: &[&str]) -> Option<f64> {
-        let named = self.0.samples.iter().filter(|sample| names.contains(&sample.metric.as_str()));
-        named
-            .filter_map(|sample| if let Value::Untyped(value) = sample.value { Some(value) } else { None })
-            .reduce(|a, b| a + b)
+        let named = self.0.iter().filter(|sample| names.contains(&sample.metric.as_str()));
+        named.filter_map(|sample| if let Value::Untyped(value) = sample.value { Some(value) } else { None }).sum1()
     }
 }
 
@@ -32,27 +31,16 @@ pub async fn node(http: &Http) -> Result<NodeStatus, HttpError> {
         http.text(&["metrics", "detailed"], &[("family", "node_coarse_metrics"), ("family", "node_metrics")]).await?;
     let samples = Samples::parse(&text, &["rabbitmq_"]);
     let figure = |name: &str| samples.sum(&[&format!("rabbitmq_detailed_{name}")]).filter(|value| value.is_finite());
-    let name = samples.0.samples.iter().find_map(|sample| sample.labels.get("rabbitmq_node"));
-    let status = NodeStatus {
-        limits: NodeLimits {
-            name: name.map_or_else(|| http.to_string(), str::to_owned),
-            memory_bytes: figure("resident_memory_limit_bytes"),
-            file_descriptors: figure("process_max_fds"),
-            sockets: figure("process_max_tcp_sockets"),
-            erlang_processes: figure("erlang_processes_limit"),
-            disk_free_bytes: figure("disk_space_available_limit_bytes"),
-        },
-        gauges: reported([
-            (Gauge::MemoryUsedBytes, figure("process_resident_memory_bytes")),
-            (Gauge::ErlangProcesses, figure("erlang_processes_used")),
-            (Gauge::FileDescriptors, figure("process_open_fds")),
-            (Gauge::Sockets, figure("process_open_tcp_sockets")),
-            (Gauge::DiskFreeBytes, figure("disk_space_available_bytes")),
-        ]),
-        uptime_s: figure("process_resident_memory_bytes").and(figure("erlang_uptime_seconds")),
-        ..NodeStatus::default()
-    };
-    Ok(status.without_false_figures())
+    let names = [
+        (Gauge::MemoryUsedBytes, "process_resident_memory_bytes", "resident_memory_limit_bytes"),
+        (Gauge::ErlangProcesses, "erlang_processes_used", "erlang_processes_limit"),
+        (Gauge::FileDescriptors, "process_open_fds", "process_max_fds"),
+        (Gauge::Sockets, "process_open_tcp_sockets", "process_max_tcp_sockets"),
+        (Gauge::DiskFreeBytes, "disk_space_available_bytes", "disk_space_available_limit_bytes"),
+    ];
+    let node = samples.0.iter().find_map(|sample| sample.labels.get("rabbitmq_node"));
+    let status = NodeStatus::read(node.map_or_else(|| http.to_string(), str::to_owned), names, figure);
+    Ok(NodeStatus { uptime_s: figure("process_resident_memory_bytes").and(figure("erlang_uptime_seconds")), ..status })
 }
 
 /// One full scrape, whose cost grows with the queues. All but the queues' own figures are live.
@@ -66,7 +54,7 @@ pub async fn census(http: &Http) -> Result<Gauges> {
         (Gauge::Queues, &["rabbitmq_queues"]),
         (Gauge::QueueDepth, &["rabbitmq_queue_messages"]),
     ];
-    let samples = Samples::parse(&http.text(&["metrics"], &[]).await?, &names.map(|(_, names)| names).concat());
+    let samples = scrape(http, &names.map(|(_, names)| names).concat()).await?;
     let mut gauges = reported(names.map(|(gauge, names)| (gauge, samples.sum(names))));
     if gauges.contains_key(&Gauge::Queues) {
         // With no queue there is no series.
@@ -99,6 +87,6 @@ pub async fn discards(http: &Http) -> Option<Discards> {
 /// The other nodes of its cluster that it is connected to.
 pub async fn peers(http: &Http) -> Result<Vec<String>> {
     let samples = scrape(http, &["erlang_vm_dist_node_state"]).await?;
-    let peers = samples.0.samples.iter().filter_map(|sample| sample.labels.get("peer"));
+    let peers = samples.0.iter().filter_map(|sample| sample.labels.get("peer"));
     Ok(peers.filter(|peer| !peer.starts_with("rabbitmqcli")).map(str::to_owned).collect())
 }

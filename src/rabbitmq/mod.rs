@@ -4,10 +4,7 @@ mod bounds;
 mod policy;
 mod version;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-pub use bounds::Bounds;
+pub use bounds::{Bounds, Overflow, QueueType};
 pub use policy::{Policies, Policy, Target, unsupported_key};
 pub use version::{Version, satisfies};
 
@@ -26,22 +23,4 @@ impl Server {
     pub fn series(&self) -> Version {
         Version::parse(&self.version)
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum QueueType {
-    Classic,
-    Quorum,
-    Stream,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Overflow {
-    DropHead,
-    RejectPublish,
-    RejectPublishDlx,
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use fancy_regex::Regex;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::bounds::{entries, number};
@@ -59,23 +60,23 @@ pub struct Policy {
 
 impl Policy {
     fn new(listed: &Value, version: Version) -> Self {
-        let (definition, apply_to) =
-            (&listed["definition"], listed["apply-to"].as_str().unwrap_or("all").to_lowercase());
-        let kinds = [
-            (QueueType::Classic, "classic_queues"),
-            (QueueType::Quorum, "quorum_queues"),
-            (QueueType::Stream, "streams"),
-        ];
-        let queues = kinds.into_iter().filter(|(kind, own)| {
-            ["all", "queues", own].contains(&apply_to.as_str()) && unsupported_key(definition, *kind, version).is_none()
-        });
+        let definition = &listed["definition"];
+        let apply_to = listed["apply-to"].as_str().unwrap_or("all").to_lowercase();
+        let kinds: &[_] = match apply_to.as_str() {
+            "all" | "queues" => &[QueueType::Classic, QueueType::Quorum, QueueType::Stream],
+            "classic_queues" => &[QueueType::Classic],
+            "quorum_queues" => &[QueueType::Quorum],
+            "streams" => &[QueueType::Stream],
+            _ => &[],
+        };
+        let queues = kinds.iter().copied().filter(|kind| unsupported_key(definition, *kind, version).is_none());
         let exchanges = ["all", "exchanges"].contains(&apply_to.as_str()).then_some(Target::Exchange);
         Self {
             name: listed["name"].as_str().unwrap_or_default().to_owned(),
             definition: definition.clone(),
             bounds: Bounds::of_policy(definition),
             pattern: listed["pattern"].as_str().and_then(|pattern| Regex::new(pattern).ok()),
-            targets: queues.map(|(kind, _)| Target::Queue(kind)).chain(exchanges).collect(),
+            targets: queues.map(Target::Queue).chain(exchanges).collect(),
             priority: number(&listed["priority"]).unwrap_or(0.0) as i64,
         }
     }
@@ -95,11 +96,8 @@ pub struct Policies {
 impl Policies {
     /// Takes each policy with its vhost.
     pub fn new<'a>(policies: impl IntoIterator<Item = (&'a str, &'a Value)>, version: Version) -> Self {
-        let mut by_vhost = HashMap::<_, Vec<_>>::new();
-        for (vhost, policy) in policies {
-            by_vhost.entry(vhost.to_owned()).or_default().push(Policy::new(policy, version));
-        }
-        by_vhost.values_mut().for_each(|policies| policies.sort_by_key(|policy| Reverse(policy.priority)));
+        let policies = policies.into_iter().map(|(vhost, policy)| (vhost.to_owned(), Policy::new(policy, version)));
+        let by_vhost = policies.sorted_by_key(|(_, policy)| Reverse(policy.priority)).into_group_map();
         Self { by_vhost, matches: Cell::new(0) }
     }
 
