@@ -5,8 +5,7 @@ use serde::Serialize;
 use strum::{Display, EnumIter, IntoEnumIterator};
 
 use super::comparison::ScenarioRuns;
-use crate::results::metric::MEMORY_NOISE_BYTES;
-use crate::results::{Gauge, Phase, Run};
+use crate::results::{Gauge, MEMORY_NOISE_BYTES, Phase, Run};
 
 /// With fewer queues or connections, the node's own wandering would show in the cost of one.
 const COUNT_ABOVE_NOISE: u64 = 200;
@@ -77,18 +76,12 @@ pub fn steps(level: impl Fn(Cause) -> Option<f64>) -> Vec<(Cause, f64)> {
 
 /// What each cause added to a gauge, as a mean over the repeats.
 pub fn split(scenario: &ScenarioRuns, gauge: Gauge) -> Vec<(Cause, f64)> {
-    steps(|cause| scenario.mean(|run| cause.level(run, gauge)))
+    steps(|cause| scenario.mean_by(|run| cause.level(run, gauge)))
 }
 
 /// Whether the run only filled its queues and deleted them full. After a restart or heavy probes, what follows the
 /// deletion is no longer its doing alone.
 pub fn backlog_only(run: &Run) -> bool {
-    let operated = run.phases.iter().any(|span| span.phase == Phase::Operations);
     let filled = run.checkpoint(Phase::Backlog).is_some() && run.checkpoint(Phase::Loaded).is_none();
-    filled && run.shape.consumers == 0 && !operated
-}
-
-/// How a gauge moved from one checkpoint to another.
-pub fn change(run: &Run, gauge: Gauge, from: Phase, to: Phase) -> Option<f64> {
-    Some(run.gauge(to, gauge)? - run.gauge(from, gauge)?)
+    filled && run.shape.consumers == 0 && run.span(Phase::Operations).is_none()
 }

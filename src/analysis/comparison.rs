@@ -1,10 +1,10 @@
 //! Runs grouped by scenario, and each scenario's figures next to the first one's.
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::{Itertools, chain};
 
 use super::stats::{self, Estimate};
-use crate::results::metric::{MEMORY_NOISE_BYTES, Metric, Scope};
-use crate::results::{Gauge, Origin, Results, Run, Status};
+use crate::results::{Gauge, Host, MEMORY_NOISE_BYTES, Metric, Origin, Results, Run, Scope, Status};
 
 /// The repeats of one scenario. Only complete runs give it figures.
 #[derive(Clone)]
@@ -38,40 +38,51 @@ impl<'a> ScenarioRuns<'a> {
     }
 
     /// One value for each complete run that measured it.
-    pub fn values(&self, read: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
-        self.complete().filter_map(read).collect()
+    pub fn values(&self, metric: &Metric) -> Vec<f64> {
+        self.complete().filter_map(|run| metric.read(run)).collect()
     }
 
-    pub fn mean(&self, read: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
-        stats::average(&self.values(read))
+    pub fn estimate(&self, metric: &Metric) -> Option<Estimate> {
+        stats::mean(&self.values(metric))
     }
 
-    pub fn estimate(&self, read: impl Fn(&Run) -> Option<f64>) -> Option<Estimate> {
-        stats::mean(&self.values(read))
+    pub fn mean(&self, metric: &Metric) -> Option<f64> {
+        self.mean_by(|run| metric.read(run))
+    }
+
+    pub fn mean_by(&self, read: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
+        stats::average(&self.complete().filter_map(read).collect_vec())
+    }
+
+    pub fn any_complete(&self) -> bool {
+        self.complete().next().is_some()
     }
 
     /// The runs whose figures a table shows: the complete ones or, marked as such, all that there are.
     pub fn shown(&self) -> impl Iterator<Item = &'a Run> {
-        let any_complete = self.complete().next().is_some();
+        let any_complete = self.any_complete();
         self.runs.iter().copied().filter(move |run| !any_complete || run.status == Status::Complete)
+    }
+
+    pub fn shown_estimate(&self, metric: &Metric) -> Option<Estimate> {
+        stats::mean(&self.shown().filter_map(|run| metric.read(run)).collect_vec())
     }
 
     /// Absent where it would mislead: on a figure that is not each scenario's own, or to a growth that is only noise.
     pub fn ratio_to(&self, baseline: &ScenarioRuns, metric: &Metric) -> Option<Estimate> {
-        let read = |run: &Run| metric.read(run);
-        let memory_growth = matches!(metric.gauge, Some((Scope::Growth, gauge)) if gauge.is_memory());
+        let memory_growth = matches!(metric, Metric::Gauge(Scope::Growth, gauge) if gauge.is_memory());
         let comparable = self.complete().chain(baseline.complete()).all(|run| is_own(metric, run));
-        if !comparable || (memory_growth && baseline.mean(read)? < MEMORY_NOISE_BYTES) {
+        if !comparable || (memory_growth && baseline.mean(metric)? < MEMORY_NOISE_BYTES) {
             return None;
         }
-        stats::ratio(&baseline.values(read), &self.values(read))
+        stats::ratio(&baseline.values(metric), &self.values(metric))
     }
 }
 
 /// Whether a figure is the scenario's own doing. On a broker that was not started for it only growth is, and not that
 /// of RSS or Erlang's total: a used node first fills the memory that earlier work has freed.
 pub fn is_own(metric: &Metric, run: &Run) -> bool {
-    match metric.gauge.filter(|_| !run.broker.private) {
+    match metric.gauge().filter(|_| !run.broker.private) {
         None => true,
         Some((Scope::Growth | Scope::PerWaitingMessage, Gauge::MemoryObjectsBytes)) => {
             run.broker.version().erlang_total_is_real()
@@ -82,11 +93,9 @@ pub fn is_own(metric: &Metric, run: &Run) -> bool {
 }
 
 /// The metric that stands for a total on a broker that is not private.
-pub fn own_share(metric: &'static Metric, private: bool) -> &'static Metric {
-    match metric.gauge.filter(|_| !private) {
-        None => metric,
-        Some((_, gauge)) => Scope::Growth.of(if gauge.is_memory() { Gauge::MemoryObjectsBytes } else { gauge }),
-    }
+pub fn own_share(metric: Metric, private: bool) -> Metric {
+    let Some((_, gauge)) = metric.gauge().filter(|_| !private) else { return metric };
+    Metric::Gauge(Scope::Growth, if gauge.is_memory() { Gauge::MemoryObjectsBytes } else { gauge })
 }
 
 pub struct Comparison<'a> {
@@ -101,15 +110,12 @@ impl<'a> Comparison<'a> {
             by_name.entry(&run.scenario).or_default().push(run);
         }
         let origins: Vec<&Origin> = by_name.values().map(|runs| &runs[0].origin).collect();
-        let with_name = origins.len() == 1 || origins.iter().any(|origin| origin.name != origins[0].name);
+        let with_name = origins.len() == 1 || !origins.iter().map(|origin| &origin.name).all_equal();
         let labels: IndexSet<String> = origins.iter().map(|origin| label(origin, with_name)).collect();
         let distinct = labels.len() == by_name.len() && !labels.contains("");
-        let scenario = |(index, (name, runs)): (usize, (&'a str, _))| ScenarioRuns {
-            name,
-            label: if distinct { labels[index].clone() } else { name.to_owned() },
-            runs,
-        };
-        Self { scenarios: by_name.into_iter().enumerate().map(scenario).collect() }
+        let labels = if distinct { labels } else { by_name.keys().map(|name| (*name).to_owned()).collect() };
+        let scenarios = by_name.into_iter().zip(labels).map(|((name, runs), label)| ScenarioRuns { name, label, runs });
+        Self { scenarios: scenarios.collect() }
     }
 
     /// A scenario's ratio to the first. The first's own is exactly 1.
@@ -123,27 +129,39 @@ impl<'a> Comparison<'a> {
         self.scenarios.iter().flat_map(ScenarioRuns::complete)
     }
 
+    /// Every run, whatever its status.
+    pub fn runs(&self) -> impl Iterator<Item = &'a Run> {
+        self.scenarios.iter().flat_map(|scenario| scenario.runs.iter().copied())
+    }
+
+    pub fn shown(&self) -> impl Iterator<Item = &'a Run> {
+        self.scenarios.iter().flat_map(ScenarioRuns::shown)
+    }
+
+    pub fn repeated(&self) -> bool {
+        self.scenarios.iter().any(|scenario| scenario.runs.len() > 1)
+    }
+
     /// Whether totals are the scenarios' own. On someone else's broker only growth is.
     pub fn private(&self) -> bool {
-        let measured = self.scenarios.iter().flat_map(ScenarioRuns::shown).filter(|run| !run.checkpoints.is_empty());
-        measured.into_iter().all(|run| run.broker.private)
+        self.shown().all(|run| run.broker.private || run.checkpoints.is_empty())
     }
 
     /// The gauge on which memory can be split by cause.
     pub fn memory_gauge(&self) -> Option<Gauge> {
-        self.costs().into_iter().find(|(gauge, _)| gauge.is_memory()).and_then(|(_, metric)| Some(metric.gauge?.1))
+        self.costs().iter().filter_map(|metric| Some(metric.gauge()?.1)).find(|gauge| gauge.is_memory())
     }
 
     /// The three costs that decide a design, each by the metric that these scenarios can be compared on.
-    pub fn costs(&self) -> Vec<(Gauge, &'static Metric)> {
+    pub fn costs(&self) -> Vec<Metric> {
         let steady = self.complete().all(|run| run.steady().is_ok());
         let totals = [
-            (if steady { Scope::Steady } else { Scope::Peak }, Gauge::MemoryRssBytes),
-            (Scope::Largest, Gauge::ErlangProcesses),
-            (Scope::Largest, Gauge::FileDescriptors),
+            Metric::Gauge(if steady { Scope::Steady } else { Scope::Peak }, Gauge::MemoryRssBytes),
+            Metric::Gauge(Scope::Largest, Gauge::ErlangProcesses),
+            Metric::Gauge(Scope::Largest, Gauge::FileDescriptors),
         ];
-        let costs = totals.into_iter().map(|(scope, gauge)| (gauge, own_share(scope.of(gauge), self.private())));
-        costs.filter(|(_, metric)| self.complete().all(|run| is_own(metric, run))).collect()
+        let costs = totals.into_iter().map(|total| own_share(total, self.private()));
+        costs.filter(|metric| self.complete().all(|run| is_own(metric, run))).collect()
     }
 }
 
@@ -154,33 +172,24 @@ fn label(origin: &Origin, with_name: bool) -> String {
         let clear = last(key) != "count" && origin.sweep.keys().filter(|other| last(other) == last(key)).count() == 1;
         format!("{}={value}", if clear { last(key) } else { key.clone() })
     });
-    let name = with_name.then(|| origin.name.clone());
-    name.into_iter().chain(origin.variant.clone()).chain(points).collect::<Vec<_>>().join(", ")
+    chain!(with_name.then(|| origin.name.clone()), origin.variant.clone(), points).join(", ")
 }
 
 /// The results of several commands as one comparison. Scenarios that share a name get `@SOURCE` after it, because
 /// nothing says that they are repeats of one another.
 pub fn combine(sources: &[(String, Results)]) -> Results {
-    let mut holders: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
-    for (source, results) in sources {
-        for run in &results.runs {
-            holders.entry(&run.scenario).or_default().insert(source);
-        }
-    }
     let Some((first_source, first)) = sources.first() else { return Results::default() };
     let mut runs = Vec::new();
     for (source, results) in sources {
+        let elsewhere = sources.iter().filter(|(other, _)| other != source).flat_map(|(_, other)| &other.runs);
         for mut run in results.runs.iter().cloned() {
-            if holders[run.scenario.as_str()].len() > 1 {
+            if elsewhere.clone().any(|other| other.scenario == run.scenario) {
                 run.scenario = format!("{}@{source}", run.scenario);
                 run.origin.name = format!("{}@{source}", run.origin.name);
             }
             if results.host != first.host {
-                let host = &results.host;
-                run.notes.push(format!(
-                    "measured on another machine than {first_source}: {}, {} cores",
-                    host.cpu, host.cores
-                ));
+                let Host { cpu, cores, .. } = &results.host;
+                run.notes.push(format!("measured on another machine than {first_source}: {cpu}, {cores} cores"));
             }
             runs.push(run);
         }

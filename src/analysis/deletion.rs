@@ -1,9 +1,7 @@
 //! What deleting full queues gave back, and where the rest stayed.
 
-use super::answer::change;
 use super::comparison::ScenarioRuns;
-use crate::results::metric::MEMORY_NOISE_BYTES;
-use crate::results::{Gauge, Phase, Run};
+use crate::results::{Gauge, MEMORY_NOISE_BYTES, Phase, Run};
 
 /// Of one gauge: what filling added, and what deleting gave back. Either can be negative.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -15,8 +13,8 @@ pub struct Course {
 impl Course {
     fn of(scenario: &ScenarioRuns, gauge: Gauge) -> Option<Self> {
         Some(Self {
-            added: scenario.mean(|run| change(run, gauge, Phase::Baseline, Phase::Backlog))?,
-            returned: scenario.mean(|run| change(run, gauge, Phase::Deleted, Phase::Backlog))?,
+            added: scenario.mean_by(|run| run.change(gauge, Phase::Baseline, Phase::Backlog))?,
+            returned: scenario.mean_by(|run| run.change(gauge, Phase::Deleted, Phase::Backlog))?,
         })
     }
 
@@ -58,7 +56,7 @@ impl Deletion {
         } else if erlang.kept() < MEMORY_NOISE_BYTES.max(0.1 * erlang.added) {
             Outcome::Freed
         } else if scenario.typical().parts().iter().any(|part| part.queue_type() == "quorum")
-            && scenario.mean(log_kept).is_some_and(|share| share > 0.5)
+            && scenario.mean_by(log_kept).is_some_and(|share| share > 0.5)
         {
             Outcome::InLog
         } else {

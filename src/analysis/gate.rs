@@ -1,17 +1,17 @@
 //! The regression gate: whether a candidate is worse than its baseline by more than noise and tolerance.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::comparison::{Comparison, ScenarioRuns, is_own, own_share};
 use super::differences::{self, Difference};
-use super::stats::{self, Estimate, Interval};
+use super::stats::{self, Estimate, Interval, average};
 use crate::error::{Error, Result};
-use crate::results::metric::{self, Better, Metric, Unit};
-use crate::results::{GateSettings, Results, Run};
-
-const MIB: f64 = 1024.0 * 1024.0;
+use crate::results::{
+    Better, Count, Figure, GateSettings, Gauge, MIB, Metric, Percentile, Results, Run, Scope, Timing, Unit, metric,
+};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Margins {
@@ -24,20 +24,20 @@ pub struct Margins {
 }
 
 /// What is gated by default.
-pub const DEFAULTS: [(&str, Margins); 6] = [
-    ("peak.memory_rss_bytes", Margins { tolerance: 0.15, floor: 16.0 * MIB, weight: 20.0 }),
-    ("largest.erlang_processes", Margins { tolerance: 0.05, floor: 10.0, weight: 5.0 }),
-    ("largest.file_descriptors", Margins { tolerance: 0.10, floor: 5.0, weight: 5.0 }),
-    ("broker.cpu_us_per_msg", Margins { tolerance: 0.60, floor: 10.0, weight: 15.0 }),
-    ("rate.acked_per_s", Margins { tolerance: 0.10, floor: 1.0, weight: 5.0 }),
-    ("latency.p99_ms", Margins { tolerance: 0.75, floor: 0.25, weight: 50.0 }),
+pub const DEFAULTS: [(Metric, Margins); 6] = [
+    (Metric::Gauge(Scope::Peak, Gauge::MemoryRssBytes), Margins { tolerance: 0.15, floor: 16.0 * MIB, weight: 20.0 }),
+    (Metric::Gauge(Scope::Largest, Gauge::ErlangProcesses), Margins { tolerance: 0.05, floor: 10.0, weight: 5.0 }),
+    (Metric::Gauge(Scope::Largest, Gauge::FileDescriptors), Margins { tolerance: 0.10, floor: 5.0, weight: 5.0 }),
+    (Metric::Figure(Figure::BrokerCpuPerMessage), Margins { tolerance: 0.60, floor: 10.0, weight: 15.0 }),
+    (Metric::Figure(Figure::AckedRate), Margins { tolerance: 0.10, floor: 1.0, weight: 5.0 }),
+    (Metric::Timing(Timing::Latency, Percentile::P99), Margins { tolerance: 0.75, floor: 0.25, weight: 50.0 }),
 ];
 
 /// The chance that noise alone puts any interval of the gate wholly on the worse side. The gated metrics share it
 /// (weighted Bonferroni). A false alarm must pass the tolerance too, which makes it far rarer than this.
 const NOISE_RISK: f64 = 0.10;
 
-pub const LOSS: &str = "messages.lost";
+pub const LOSS: Metric = Metric::Messages(Count::Lost);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -51,8 +51,8 @@ pub enum Verdict {
 /// One metric of one pair of scenarios. Every figure is in the metric's unit.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Judgement {
-    pub metric: String,
-    #[serde(serialize_with = "unit_name")]
+    #[schemars(with = "String")]
+    pub metric: Metric,
     #[schemars(with = "String")]
     pub unit: Unit,
     /// The geometric mean of the runs; the plain mean if either side has a zero; the sum for lost messages.
@@ -67,8 +67,12 @@ pub struct Judgement {
     pub verdict: Verdict,
 }
 
-fn unit_name<S: serde::Serializer>(unit: &Unit, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(unit)
+impl Judgement {
+    /// Of a metric whose change is not known.
+    fn of_levels(metric: Metric, baseline: Option<f64>, candidate: Option<f64>, verdict: Verdict) -> Self {
+        let unit = metric.unit();
+        Self { metric, unit, baseline, candidate, change: None, confidence: None, allowed: None, verdict }
+    }
 }
 
 pub struct Pair<'a> {
@@ -80,11 +84,8 @@ pub struct Pair<'a> {
 
 impl Pair<'_> {
     pub fn name(&self) -> String {
-        if self.baseline.name == self.candidate.name {
-            self.candidate.name.to_owned()
-        } else {
-            format!("{} against {}", self.candidate.label, self.baseline.label)
-        }
+        let Self { baseline: old, candidate: new, .. } = self;
+        if old.name == new.name { new.name.to_owned() } else { format!("{} against {}", new.label, old.label) }
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -93,9 +94,7 @@ impl Pair<'_> {
 
     /// Whether a change was judged on its tolerance alone, for want of repeats.
     pub fn noise_unknown(&self) -> bool {
-        let mut changes =
-            self.judgements.iter().filter(|judged| judged.metric != LOSS).flat_map(|judged| judged.change);
-        changes.any(|change| change.interval.is_none())
+        self.judgements.iter().filter_map(|judged| judged.change).any(|change| change.interval.is_none())
     }
 }
 
@@ -112,58 +111,40 @@ impl<'a> Gate<'a> {
     /// Every later scenario against the first.
     pub fn within(comparison: &Comparison<'a>, settings: &GateSettings) -> Self {
         let scenarios = &comparison.scenarios;
-        Self::over(
-            scenarios.iter().skip(1).map(|scenario| (scenarios[0].clone(), scenario.clone())).collect(),
-            &[],
-            settings,
-        )
+        let pairs = scenarios.iter().skip(1).map(|scenario| (&scenarios[0], scenario));
+        Self::over(pairs.collect(), &[], settings)
     }
 
     /// Scenarios paired by name, or the only one on each side.
     pub fn between(baseline: &'a Results, candidate: &'a Results, settings: &GateSettings) -> Result<Self> {
-        let by_name = |results| -> IndexMap<&str, ScenarioRuns> {
-            Comparison::of(results).scenarios.into_iter().map(|scenario| (scenario.name, scenario)).collect()
-        };
-        let (before, after) = (by_name(baseline), by_name(candidate));
+        let (before, after) = (Comparison::of(baseline).scenarios, Comparison::of(candidate).scenarios);
         let hosts = differences::of_hosts(baseline, candidate);
-        if before.len() == 1 && after.len() == 1 {
-            return Ok(Self::over(vec![(before[0].clone(), after[0].clone())], &hosts, settings));
+        if let ([before], [after]) = (&before[..], &after[..]) {
+            return Ok(Self::over(vec![(before, after)], &hosts, settings));
         }
-        let only_in =
-            |side: &IndexMap<&'a str, ScenarioRuns>, other: &IndexMap<&'a str, ScenarioRuns>| -> Vec<&'a str> {
-                side.keys().copied().filter(|name| !other.contains_key(name)).collect()
-            };
         let (missing, added) = (only_in(&before, &after), only_in(&after, &before));
-        let pairs: Vec<_> = before
-            .values()
-            .filter_map(|scenario| Some((scenario.clone(), after.get(scenario.name)?.clone())))
-            .collect();
+        let pairs = before.iter().cartesian_product(&after).filter(|(a, b)| a.name == b.name).collect_vec();
         if pairs.is_empty() {
-            return Err(Error::input(format!(
-                "no scenario is on both sides: the baseline has [{}] and the candidate has [{}]",
-                missing.join(", "),
-                added.join(", ")
-            ))
-            .help("run the same scenarios on both sides, or just one on each"));
+            let sides = format!("has [{}] and the candidate has [{}]", missing.join(", "), added.join(", "));
+            let help = "run the same scenarios on both sides, or just one on each";
+            return Err(Error::input(format!("no scenario is on both sides: the baseline {sides}")).help(help));
         }
         Ok(Self { missing, added, ..Self::over(pairs, &hosts, settings) })
     }
 
-    fn over(pairs: Vec<(ScenarioRuns<'a>, ScenarioRuns<'a>)>, hosts: &[Difference], settings: &GateSettings) -> Self {
-        let rules: Vec<_> = pairs.iter().map(|(baseline, candidate)| rules(baseline, candidate, settings)).collect();
-        let weights: f64 = rules.iter().flatten().map(|rule| rule.margins.weight).sum();
-        let pair = |((baseline, candidate), rules): ((ScenarioRuns<'a>, ScenarioRuns<'a>), Vec<Rule>)| {
-            let judge = |rule: &Rule| {
-                let read = |run: &Run| rule.metric.read(run);
-                let confidence = 1.0 - 2.0 * NOISE_RISK * rule.margins.weight / weights;
-                rule.judge(&baseline.values(read), &candidate.values(read), confidence)
-            };
-            let judgements = rules.iter().map(judge).chain(loss(&baseline, &candidate)).collect();
+    fn over(pairs: Vec<(&ScenarioRuns<'a>, &ScenarioRuns<'a>)>, hosts: &[Difference], settings: &GateSettings) -> Self {
+        let rules = pairs.iter().map(|(baseline, candidate)| rules(baseline, candidate, settings)).collect_vec();
+        let weights: f64 = rules.iter().flatten().map(|(_, margins)| margins.weight).sum();
+        let pairs = pairs.into_iter().zip(rules).map(|((baseline, candidate), rules)| {
+            let judged = rules.into_iter().map(|(metric, margins)| {
+                let confidence = 1.0 - 2.0 * NOISE_RISK * margins.weight / weights;
+                judge(&baseline.values(&metric), &candidate.values(&metric), metric, margins, confidence)
+            });
+            let judgements = judged.chain(loss(baseline, candidate)).collect();
             let differences = [&differences::of_runs(baseline.typical(), candidate.typical()), hosts].concat();
-            Pair { baseline, candidate, differences, judgements }
-        };
-        let pairs = pairs.into_iter().zip(rules).map(pair).collect();
-        Self { strict: settings.strict, pairs, missing: Vec::new(), added: Vec::new() }
+            Pair { baseline: baseline.clone(), candidate: candidate.clone(), differences, judgements }
+        });
+        Self { strict: settings.strict, pairs: pairs.collect(), missing: Vec::new(), added: Vec::new() }
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -172,112 +153,92 @@ impl<'a> Gate<'a> {
     }
 }
 
+fn only_in<'a>(side: &[ScenarioRuns<'a>], other: &[ScenarioRuns]) -> Vec<&'a str> {
+    side.iter().map(|scenario| scenario.name).filter(|name| other.iter().all(|other| other.name != *name)).collect()
+}
+
 /// The metrics that are gated by default on these runs, with their margins.
-pub fn defaults<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Vec<(&'static Metric, Margins)> {
-    let private = runs.clone().all(|run| run.broker.private || run.checkpoints.is_empty());
-    let metrics =
-        DEFAULTS.iter().filter_map(|(name, margins)| Some((own_share(metric::named(name).ok()?, private), *margins)));
-    let mut metrics: Vec<_> = metrics.collect();
-    metrics.retain(|(metric, _)| {
-        let mut measured = runs.clone().filter(|run| metric.read(run).is_some()).peekable();
+pub fn defaults(runs: &[&Run]) -> IndexMap<Metric, Margins> {
+    let private = runs.iter().all(|run| run.broker.private || run.checkpoints.is_empty());
+    let comparable = |(metric, _): &(Metric, Margins)| {
+        let mut measured = runs.iter().filter(|run| metric.read(run).is_some()).peekable();
         measured.peek().is_some() && measured.all(|run| is_own(metric, run))
-    });
-    metrics
+    };
+    DEFAULTS.into_iter().map(|(metric, margins)| (own_share(metric, private), margins)).filter(comparable).collect()
 }
 
 /// The metric, if a tolerance can be set on it.
-pub fn gateable(name: &str) -> Result<&'static Metric> {
+pub fn gateable(name: &str) -> Result<Metric> {
     let metric = metric::named(name)?;
     let refusal = |why| Err(Error::input(format!("`{name}` {why}")).help("limit it under [thresholds] instead"));
-    match metric.better {
-        _ if name == LOSS => refusal("takes no tolerance: any loss fails the gate"),
+    match metric.better() {
+        _ if metric == LOSS => refusal("takes no tolerance: any loss fails the gate"),
         Better::Neither => refusal("takes no tolerance: neither more nor less of it is worse"),
         Better::Lower | Better::Higher => Ok(metric),
     }
 }
 
-struct Rule {
-    metric: &'static Metric,
-    margins: Margins,
-}
-
 /// The defaults that either side measured, and whatever the user asked for.
-fn rules(baseline: &ScenarioRuns, candidate: &ScenarioRuns, settings: &GateSettings) -> Vec<Rule> {
-    let defaults = defaults(baseline.runs.iter().chain(&candidate.runs).copied());
-    let mut margins: IndexMap<_, _> =
-        defaults.iter().map(|(metric, margins)| (metric.name.clone(), *margins)).collect();
+fn rules(baseline: &ScenarioRuns, candidate: &ScenarioRuns, settings: &GateSettings) -> IndexMap<Metric, Margins> {
+    let mut rules = defaults(&[&baseline.runs[..], &candidate.runs].concat());
     for (name, &tolerance) in &settings.tolerances {
-        // Margins belong to the quantity, so `steady.memory_rss_bytes` has those of `peak.memory_rss_bytes`.
-        let like = DEFAULTS.iter().find(|(default, _)| default.rsplit('.').next() == name.rsplit('.').next());
-        let like = margins.get(name).or(like.map(|(_, margins)| margins));
+        let Ok(metric) = gateable(name) else { continue };
+        let like = DEFAULTS.into_iter().find(|(default, _)| shares_margins(&metric, default));
+        let like = rules.get(&metric).copied().or(like.map(|(_, margins)| margins));
         let (floor, weight) = like.map_or((0.0, 10.0), |like| (like.floor, like.weight));
-        margins.insert(name.clone(), Margins { tolerance, floor, weight });
+        rules.insert(metric, Margins { tolerance, floor, weight });
     }
-    margins.into_iter().filter_map(|(name, margins)| Some(Rule { metric: gateable(&name).ok()?, margins })).collect()
+    rules
 }
 
-impl Rule {
-    fn judge(&self, baseline: &[f64], candidate: &[f64], confidence: f64) -> Judgement {
-        let mut judgement = Judgement {
-            metric: self.metric.name.clone(),
-            unit: self.metric.unit,
-            baseline: stats::average(baseline),
-            candidate: stats::average(candidate),
-            change: None,
-            confidence: None,
-            allowed: None,
-            verdict: Verdict::Inconclusive,
-        };
-        let Some((base, change)) = change(baseline, candidate, confidence) else { return judgement };
-        let worse = if self.metric.better == Better::Higher { -1.0 } else { 1.0 };
-        let allowed = (self.margins.tolerance * base.abs()).max(self.margins.floor);
-        // Logarithms round, and a change of exactly the tolerance must pass.
-        let limit = allowed + base.abs() * 1e-12;
-        let Estimate { value, interval } = change.map(|change| change * worse);
-        let Interval { low, high } = interval.unwrap_or(Interval { low: value, high: value });
-        if high <= limit {
-            judgement.verdict = Verdict::Passed;
-        } else if value > limit && low > 0.0 {
-            judgement.verdict = Verdict::Regressed;
-        }
-        Judgement {
-            baseline: Some(base),
-            candidate: Some(base + change.value),
-            change: Some(change),
-            confidence: interval.map(|_| confidence),
-            allowed: Some(allowed * worse),
-            ..judgement
-        }
+/// Margins belong to the quantity, so `steady.memory_rss_bytes` has those of `peak.memory_rss_bytes`.
+fn shares_margins(metric: &Metric, default: &Metric) -> bool {
+    match (metric, default) {
+        (Metric::OfGroup(_, own), _) => shares_margins(own, default),
+        (Metric::Gauge(_, gauge), Metric::Gauge(_, other)) => gauge == other,
+        (Metric::Headroom(headroom), Metric::Gauge(_, other)) => headroom.gauge() == *other,
+        (Metric::Timing(_, percentile), Metric::Timing(_, other)) => percentile == other,
+        (Metric::Figure(Figure::GeneratorCpuPerMessage), Metric::Figure(Figure::BrokerCpuPerMessage)) => true,
+        _ => metric == default,
     }
+}
+
+fn judge(baseline: &[f64], candidate: &[f64], metric: Metric, margins: Margins, confidence: f64) -> Judgement {
+    let Some((base, change)) = change(baseline, candidate, confidence) else {
+        return Judgement::of_levels(metric, average(baseline), average(candidate), Verdict::Inconclusive);
+    };
+    let worse = if metric.better() == Better::Higher { -1.0 } else { 1.0 };
+    let allowed = (margins.tolerance * base.abs()).max(margins.floor);
+    // Logarithms round, and a change of exactly the tolerance must pass.
+    let limit = allowed + base.abs() * 1e-12;
+    let Estimate { value, interval } = change.map(|change| change * worse);
+    let verdict = match interval.unwrap_or(Interval { low: value, high: value }) {
+        Interval { high, .. } if high <= limit => Verdict::Passed,
+        Interval { low, .. } if value > limit && low > 0.0 => Verdict::Regressed,
+        _ => Verdict::Inconclusive,
+    };
+    let levels = Judgement::of_levels(metric, Some(base), Some(base + change.value), verdict);
+    let confidence = interval.map(|_| confidence);
+    Judgement { change: Some(change), confidence, allowed: Some(allowed * worse), ..levels }
 }
 
 /// The baseline's level and the change from it. Zero has no logarithm, so then the plain values are compared.
 fn change(baseline: &[f64], candidate: &[f64], confidence: f64) -> Option<(f64, Estimate)> {
     if baseline.iter().chain(candidate).any(|value| *value <= 0.0) {
-        return stats::average(baseline).zip(stats::difference(baseline, candidate, confidence));
+        return average(baseline).zip(stats::difference(baseline, candidate, confidence));
     }
     let unit = *baseline.first()?;
     let logs = |values: &[f64]| values.iter().map(|value| (value / unit).ln()).collect::<Vec<_>>();
-    let base = unit * stats::average(&logs(baseline))?.exp();
+    let base = unit * average(&logs(baseline))?.exp();
     let log_ratio = stats::difference(&logs(baseline), &logs(candidate), confidence)?;
     Some((base, log_ratio.map(|log| base * log.exp_m1())))
 }
 
 /// One lost message fails, whatever the baseline lost, unless the scenario gives up delivery on purpose.
 fn loss(baseline: &ScenarioRuns, candidate: &ScenarioRuns) -> Option<Judgement> {
-    let lost = |scenario: &ScenarioRuns| {
-        scenario.complete().filter_map(|run| Some(run.accounts?.lost as f64)).reduce(|a, b| a + b)
-    };
+    let lost = |scenario: &ScenarioRuns| scenario.values(&LOSS).into_iter().sum1::<f64>();
     let broken = candidate.complete().map(|run| run.broken_promises() as f64).sum();
     let lost_now = lost(candidate).filter(|_| !candidate.typical().loss_expected).and(Some(broken))?;
-    Some(Judgement {
-        metric: LOSS.to_owned(),
-        unit: Unit::Count,
-        baseline: lost(baseline),
-        candidate: Some(lost_now),
-        change: None,
-        confidence: None,
-        allowed: None,
-        verdict: if lost_now > 0.0 { Verdict::Regressed } else { Verdict::Passed },
-    })
+    let verdict = if lost_now > 0.0 { Verdict::Regressed } else { Verdict::Passed };
+    Some(Judgement::of_levels(LOSS, lost(baseline), Some(lost_now), verdict))
 }

@@ -14,7 +14,7 @@ pub mod verdict;
 use std::cmp::Reverse;
 
 use crate::error::{Exit, Result};
-use crate::results::{GateSettings, Results};
+use crate::results::{GateSettings, Results, Run};
 use comparison::{Comparison, ScenarioRuns};
 use gate::Gate;
 use thresholds::Check;
@@ -58,7 +58,7 @@ impl<'a> Analysis<'a> {
         let thresholds = thresholds::check(&comparison);
         let mut analysis = Self { results, comparison, thresholds, gate, plan, failures: Vec::new() };
 
-        let mut failures = verdict::of_command(results);
+        let mut failures = Vec::from_iter(verdict::of_command(results));
         for scenario in &analysis.comparison.scenarios {
             failures.extend(scenario.runs.iter().flat_map(|run| verdict::of_run(scenario, run)));
         }
@@ -88,9 +88,8 @@ impl<'a> Analysis<'a> {
 
     /// The gate's baselines that another command measured.
     pub fn earlier_baselines(&self) -> impl Iterator<Item = &ScenarioRuns<'a>> {
-        let own = |scenario: &ScenarioRuns| {
-            self.results.runs.first().is_some_and(|first| std::ptr::eq(first, scenario.runs[0]))
-        };
-        self.gate.iter().flat_map(|gate| &gate.pairs).map(|pair| &pair.baseline).filter(move |scenario| !own(scenario))
+        let is_own = |run: &Run| self.results.runs.first().is_some_and(|first| std::ptr::eq(first, run));
+        let baselines = self.gate.iter().flat_map(|gate| &gate.pairs).map(|pair| &pair.baseline);
+        baselines.filter(move |scenario| !is_own(scenario.runs[0]))
     }
 }

@@ -4,12 +4,15 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::comparison::{Comparison, ScenarioRuns};
-use crate::results::{Threshold, metric};
+use crate::results::{Metric, Threshold, Unit, metric};
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Check {
     pub scenario: String,
     pub metric: String,
+    /// Absent if the metric is unknown.
+    #[serde(skip)]
+    pub unit: Option<Unit>,
     pub limit: Threshold,
     /// The worst repeat's value. Absent if the metric is unknown or a repeat did not measure it, which never passes.
     pub observed: Option<f64>,
@@ -20,16 +23,17 @@ pub fn check(comparison: &Comparison) -> Vec<Check> {
     let mut checks = Vec::new();
     for scenario in &comparison.scenarios {
         for (name, &limit) in &scenario.typical().thresholds {
-            let observed = worst(scenario, name, limit);
+            let known = metric::named(name).ok();
+            let observed = known.as_ref().and_then(|metric| worst(scenario, metric, limit));
             let passed = observed.is_some_and(|value| excess(limit, value) <= 0.0);
-            checks.push(Check { scenario: scenario.name.to_owned(), metric: name.clone(), limit, observed, passed });
+            let unit = known.as_ref().map(Metric::unit);
+            checks.push(Check { scenario: scenario.name.into(), metric: name.clone(), unit, limit, observed, passed });
         }
     }
     checks
 }
 
-fn worst(scenario: &ScenarioRuns, name: &str, limit: Threshold) -> Option<f64> {
-    let metric = metric::named(name).ok()?;
+fn worst(scenario: &ScenarioRuns, metric: &Metric, limit: Threshold) -> Option<f64> {
     let values: Vec<f64> = scenario.complete().map(|run| metric.read(run)).collect::<Option<_>>()?;
     values.into_iter().max_by(|a, b| excess(limit, *a).total_cmp(&excess(limit, *b)))
 }

@@ -17,40 +17,28 @@ pub struct Failure {
     pub reason: Reason,
 }
 
+/// A command is `Unfinished` if it was killed, or broke off, between two runs. `GateUndecided` needs `--strict`.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reason {
     Interrupted,
-    /// The command was killed, or broke off, between two runs.
-    Unfinished {
-        runs: usize,
-        planned: usize,
-    },
-    Incomplete {
-        status: Status,
-        reasons: Vec<String>,
-    },
+    Unfinished { runs: usize, planned: usize },
+    Incomplete { status: Status, reasons: Vec<String> },
     NotCarried(Overload),
-    Lost {
-        messages: u64,
-    },
-    NoRateHeld {
-        p99_ms: f64,
-    },
+    Lost { messages: u64 },
+    NoRateHeld { p99_ms: f64 },
     Threshold(Check),
     Regressed(Judgement),
-    /// Under `--strict`.
     GateUndecided,
-    NoPlan {
-        why: String,
-    },
+    NoPlan { why: String },
     NoSteadyState,
-    DoesNotFit {
-        clients: u64,
-        resource: Resource,
-    },
+    DoesNotFit { clients: u64, resource: Resource },
 }
 
 impl Failure {
+    fn of_command(reason: Reason) -> Self {
+        Self { subject: String::new(), reason }
+    }
+
     pub fn exit(&self) -> Exit {
         match self.reason {
             Reason::Interrupted => Exit::Interrupted,
@@ -115,7 +103,7 @@ fn shortfall(run: &Run, alarms: &[&'static str]) -> Overload {
             // Without an outage they met a queue that had expired, or else the run is not valid.
             + unless(!run.has_outage(), accounts.unroutable),
         still_waiting: unless(run.shape.consumers == 0, accounts.remaining),
-        timeouts: run.figures.get(&Figure::Timeouts).map_or(0, |timeouts| *timeouts as u64),
+        timeouts: run.figure_or_0(Figure::Timeouts) as u64,
         dropped: imposed().map(|removal| removal.messages).sum(),
         limits: imposed().map(|removal| removal.limit.clone()).collect(),
     }
@@ -123,7 +111,7 @@ fn shortfall(run: &Run, alarms: &[&'static str]) -> Overload {
 
 /// An alarm that was on before the run counts only if it blocked a publisher.
 fn alarms(run: &Run) -> Vec<&'static str> {
-    let blocked = run.figures.get(&Figure::BlockedTime).is_some_and(|blocked_s| *blocked_s > 0.0);
+    let blocked = run.figure_or_0(Figure::BlockedTime) > 0.0;
     let raised = |signal| {
         let mut on = run.series.samples().filter(|sample| Series::signal(sample, signal) > Some(0.0)).peekable();
         let inherited = !run.broker.private && on.peek().is_some_and(|sample| sample[0].phase == Phase::Baseline);
@@ -134,22 +122,18 @@ fn alarms(run: &Run) -> Vec<&'static str> {
     if names.is_empty() && blocked { vec!["resource"] } else { names }
 }
 
-pub(super) fn of_command(results: &Results) -> Vec<Failure> {
+pub(super) fn of_command(results: &Results) -> Option<Failure> {
+    if results.interrupted {
+        return Some(Failure::of_command(Reason::Interrupted));
+    }
     let (runs, planned) = (results.runs.len(), results.planned_runs);
     let cut_short = results.runs.iter().any(|run| run.status != Status::Complete);
-    let reason = match results.interrupted {
-        true => Some(Reason::Interrupted),
-        false => (runs < planned.max(1) && !cut_short).then_some(Reason::Unfinished { runs, planned }),
-    };
-    Vec::from_iter(reason.map(|reason| Failure { subject: String::new(), reason }))
+    (runs < planned.max(1) && !cut_short).then(|| Failure::of_command(Reason::Unfinished { runs, planned }))
 }
 
 fn subject(scenario: &ScenarioRuns, run: &Run) -> String {
-    if scenario.runs.len() > 1 {
-        format!("{}, repeat {},", scenario.name, run.repeat)
-    } else {
-        scenario.name.to_owned()
-    }
+    let ScenarioRuns { name, runs, .. } = scenario;
+    if runs.len() > 1 { format!("{name}, repeat {},", run.repeat) } else { (*name).to_owned() }
 }
 
 pub fn incomplete(scenario: &ScenarioRuns, run: &Run) -> Option<Failure> {
@@ -186,22 +170,17 @@ pub(super) fn of_thresholds(checks: &[Check]) -> impl Iterator<Item = Failure> {
     failed.map(|check| Failure { subject: check.scenario.clone(), reason: Reason::Threshold(check.clone()) })
 }
 
-pub(super) fn of_gate(gate: &Gate) -> Vec<Failure> {
-    let mut failures = Vec::new();
-    for pair in &gate.pairs {
+pub(super) fn of_gate(gate: &Gate) -> impl Iterator<Item = Failure> {
+    let regressions = gate.pairs.iter().flat_map(|pair| {
         let regressed = pair.judgements.iter().filter(|judged| judged.verdict == Verdict::Regressed);
-        failures.extend(
-            regressed.map(|judged| Failure { subject: pair.name(), reason: Reason::Regressed(judged.clone()) }),
-        );
-    }
-    if gate.strict && gate.verdict() == Verdict::Inconclusive {
-        failures.push(Failure { subject: String::new(), reason: Reason::GateUndecided });
-    }
-    failures
+        regressed.map(|judged| Failure { subject: pair.name(), reason: Reason::Regressed(judged.clone()) })
+    });
+    let undecided = gate.strict && gate.verdict() == Verdict::Inconclusive;
+    regressions.chain(undecided.then(|| Failure::of_command(Reason::GateUndecided)))
 }
 
 pub(super) fn of_plan(plan: &Result<Plan>) -> Vec<Failure> {
-    let refusal = |why: &String| Failure { subject: String::new(), reason: Reason::NoPlan { why: why.clone() } };
+    let refusal = |why: &String| Failure::of_command(Reason::NoPlan { why: why.clone() });
     let plan = match plan {
         Ok(plan) => plan,
         Err(error) => return vec![refusal(&error.message)],

@@ -1,12 +1,11 @@
 //! `summary.csv`, `comparison.csv` and `samples.csv`.
 
-use indexmap::IndexSet;
+use itertools::{Itertools, chain};
 use strum::IntoEnumIterator;
 
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::stats::{Estimate, RUNS_FOR_INTERVAL};
-use crate::results::metric::{self, Metric};
-use crate::results::{Gauge, Phase, Results, Run, Signal};
+use crate::results::{Figure, Gauge, Metric, Phase, Results, Run, Scope, Signal, Timing, metric};
 
 /// Records as a CSV file. Users' text must have passed through [`text`].
 pub fn encode(records: impl IntoIterator<Item = Vec<String>>) -> Vec<u8> {
@@ -45,17 +44,22 @@ fn facts(run: &Run) -> Vec<(&'static str, String)> {
 
 /// Whether a metric has a row: it was measured, or its phase ran and the gap should show.
 fn listed(metric: &Metric, run: &Run) -> bool {
-    let ran = |phase| run.checkpoint(phase).is_some() || run.phases.iter().any(|span| span.phase == phase);
-    let (family, quantity) = metric.name.split_once('.').unwrap_or_default();
-    let due = match (family, quantity) {
-        ("peak" | "steady" | "growth" | "largest", _) => ran(Phase::Declared),
-        ("latency" | "completion" | "send_lag" | "rate" | "generator", _) | (_, "cpu_us_per_msg") => ran(Phase::Loaded),
-        (_, "declare_s") => ran(Phase::Declared),
-        (_, "connect_s" | "idle_cpu_percent") => ran(Phase::Connected),
-        (_, "restart_s") => ran(Phase::Operations),
-        (_, "delete_s") => ran(Phase::Deleted),
-        ("search", _) => run.search.is_some(),
-        _ => Phase::CHECKPOINTS.into_iter().any(|phase| ran(phase) && phase.to_string() == family),
+    use Figure::*;
+    let ran = |phase| run.checkpoint(phase).is_some() || run.span(phase).is_some();
+    let due = match *metric {
+        Metric::Gauge(Scope::At(phase), _) => ran(phase),
+        Metric::Gauge(Scope::PerWaitingMessage, _) => false,
+        Metric::Gauge(..) | Metric::Steady(_) | Metric::OldestWaiting | Metric::Figure(DeclareTime) => {
+            ran(Phase::Declared)
+        }
+        Metric::Figure(ConnectTime | BrokerIdleCpu) => ran(Phase::Connected),
+        Metric::Timing(Timing::Latency | Timing::Completion | Timing::SendLag, _)
+        | Metric::Figure(TargetRate | PublishedRate | AckedRate)
+        | Metric::Figure(BrokerCpuPerMessage | GeneratorCpuPerMessage | GeneratorPeakRss) => ran(Phase::Loaded),
+        Metric::Figure(RestartTime) => ran(Phase::Operations),
+        Metric::Figure(DeleteTime) => ran(Phase::Deleted),
+        Metric::MaxRate => run.search.is_some(),
+        _ => false,
     };
     due || metric.read(run).is_some()
 }
@@ -70,7 +74,7 @@ pub fn summary(results: &Results) -> Vec<u8> {
             push(name, words, Some(1.0));
         }
         for metric in metric::of([run]).filter(|metric| listed(metric, run)) {
-            push(&metric.name, metric.unit.to_string(), metric.read(run));
+            push(&metric.to_string(), metric.unit().to_string(), metric.read(run));
         }
     }
     encode(records)
@@ -78,7 +82,6 @@ pub fn summary(results: &Results) -> Vec<u8> {
 
 pub fn comparison(comparison: &Comparison) -> Vec<u8> {
     let scenarios = &comparison.scenarios;
-    let runs = || scenarios.iter().flat_map(|scenario| scenario.runs.iter().copied());
     let intervals = scenarios.iter().any(|scenario| scenario.runs.len() >= RUNS_FOR_INTERVAL);
     let mut names = header(&["metric", "unit"]);
     let mut name = |suffixes: &[&str]| {
@@ -92,26 +95,22 @@ pub fn comparison(comparison: &Comparison) -> Vec<u8> {
 
     let width = names.len();
     let mut records = vec![names];
-    for fact in runs().flat_map(facts).collect::<IndexSet<_>>() {
-        let holders =
-            |scenario: &ScenarioRuns| scenario.runs.iter().filter(|run| facts(run).contains(&fact)).count().to_string();
-        let mut record: Vec<_> =
-            [fact.0.to_owned(), fact.1.clone()].into_iter().chain(scenarios.iter().map(holders)).collect();
-        record.resize(width, String::new());
-        records.push(record);
+    for fact in comparison.runs().flat_map(facts).unique() {
+        let holders = |scenario: &ScenarioRuns| scenario.runs.iter().filter(|run| facts(run).contains(&fact)).count();
+        let record = chain([fact.0.to_owned(), fact.1.clone()], scenarios.iter().map(|it| holders(it).to_string()));
+        records.push(record.pad_using(width, |_| String::new()).collect());
     }
-    for metric in metric::of(runs()).filter(|metric| runs().any(|run| listed(metric, run))) {
-        let read = |run: &Run| metric.read(run);
-        let figures: Vec<_> = scenarios.iter().map(|scenario| scenario.estimate(read)).collect();
-        let ratios: Vec<_> = scenarios.iter().map(|scenario| comparison.ratio(scenario, metric)).collect();
-        let mut record = vec![metric.name.clone(), metric.unit.to_string()];
+    for metric in metric::of(comparison.runs()).filter(|metric| comparison.runs().any(|run| listed(metric, run))) {
+        let figures = scenarios.iter().map(|scenario| scenario.estimate(&metric)).collect_vec();
+        let ratios = scenarios.iter().map(|scenario| comparison.ratio(scenario, &metric)).collect_vec();
+        let mut record = vec![metric.to_string(), metric.unit().to_string()];
         record.extend(figures.iter().chain(&ratios).map(|estimate| number(estimate.map(|it| it.value))));
         if intervals {
             let ends = |estimate: Option<Estimate>| {
                 let interval = estimate.and_then(|estimate| estimate.interval);
                 [number(interval.map(|it| it.low)), number(interval.map(|it| it.high))]
             };
-            record.extend(figures.into_iter().zip(ratios).flat_map(|(figure, ratio)| [figure, ratio]).flat_map(ends));
+            record.extend(figures.into_iter().interleave(ratios).flat_map(ends));
         }
         records.push(record);
     }
@@ -125,17 +124,13 @@ pub fn samples(results: &Results) -> Vec<u8> {
     let records = results.runs.iter().flat_map(|run| {
         run.series.0.iter().map(move |row| {
             let elapsed = number(Some(row.elapsed_s));
-            let mut record =
-                vec![text(&run.scenario), run.repeat.to_string(), elapsed, row.phase.to_string(), text(&row.node)];
-            record.extend(Gauge::iter().map(|gauge| number(row.gauges.get(&gauge).copied())));
-            record.extend(Signal::iter().map(|signal| number(row.signals.get(&signal).copied())));
-            record.extend([
-                run.status.to_string(),
-                text(&run.broker.rabbitmq_version),
-                text(&run.broker.erlang_version),
-            ]);
-            record
+            Vec::from_iter(chain!(
+                [text(&run.scenario), run.repeat.to_string(), elapsed, row.phase.to_string(), text(&row.node)],
+                Gauge::iter().map(|gauge| number(row.gauges.get(&gauge).copied())),
+                Signal::iter().map(|signal| number(row.signals.get(&signal).copied())),
+                [run.status.to_string(), text(&run.broker.rabbitmq_version), text(&run.broker.erlang_version)],
+            ))
         })
     });
-    encode([names].into_iter().chain(records))
+    encode(chain([names], records))
 }

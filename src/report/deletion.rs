@@ -1,17 +1,12 @@
 //! The verdict on the claim that deleting a full queue gives back much memory and many processes.
 
-use super::format::{self, counted, list};
+use super::format::{self, bytes, counted, list};
 use crate::analysis::comparison::ScenarioRuns;
 use crate::analysis::deletion::{Course, Deletion, Outcome};
-use crate::results::metric::{MEMORY_NOISE_BYTES, Unit};
-use crate::results::{Gauge, Phase};
+use crate::results::{Gauge, MEMORY_NOISE_BYTES, Phase, Unit};
 
 /// More processes than a queue's own, and than those that come and go on an idle node.
 const MANY_PROCESSES_PER_QUEUE: f64 = 10.0;
-
-fn bytes(value: f64) -> String {
-    format::value(value, Unit::Bytes)
-}
 
 /// A paragraph for each scenario, and then the verdict.
 pub fn paragraphs(scenarios: &[&ScenarioRuns]) -> Vec<String> {
@@ -36,22 +31,19 @@ fn describe(scenario: &ScenarioRuns, deletion: &Deletion) -> String {
     let run = scenario.typical();
     let held = run.gauge(Phase::Backlog, Gauge::QueueDepth).map(|depth| depth as u64);
     let held = held.or(run.accounts.map(|accounts| accounts.remaining)).unwrap_or(0);
+    let on_disk = deletion.disk.map(|disk| format!(" ({})", bytes(disk.added))).unwrap_or_default();
+    let kept = bytes(deletion.erlang.kept());
     let why = match deletion.outcome {
-        Outcome::NeverHeld => format!(
-            "The messages were on disk{}, so there was no memory to give back.",
-            deletion.disk.map(|disk| format!(" ({})", bytes(disk.added))).unwrap_or_default()
-        ),
+        Outcome::NeverHeld => format!("The messages were on disk{on_disk}, so there was no memory to give back."),
         Outcome::Freed => "The messages were in memory, and Erlang freed them.".to_owned(),
         Outcome::InLog => format!(
-            "The other {} is no leak. It is in the write-ahead log that the node's quorum queues share, and is freed \
-             when that log next fills, at {}.",
-            bytes(deletion.erlang.kept()),
+            "The other {kept} is no leak. It is in the write-ahead log that the node's quorum queues share, and is \
+             freed when that log next fills, at {}.",
             bytes(run.log_bytes())
         ),
         Outcome::Unexplained => format!(
-            "The other {} is still in use, and the report shows in which category. A longer measure.settle tells a \
-             slow release from a leak.",
-            bytes(deletion.erlang.kept())
+            "The other {kept} is still in use, and the report shows in which category. A longer measure.settle tells \
+             a slow release from a leak."
         ),
     };
     let spare = deletion.spare_bytes().map(|spare| {
@@ -61,9 +53,7 @@ fn describe(scenario: &ScenarioRuns, deletion: &Deletion) -> String {
         "In {}, on RabbitMQ {}, after deleting {} with {}: {}; {}; Erlang processes changed by {}. {why}{}",
         scenario.sentence_name(),
         run.broker.rabbitmq_version,
-        list(&Vec::from_iter(
-            run.parts().iter().map(|part| counted(part.shape.queues, &format!("{} queue", part.queue_type())))
-        )),
+        list(run.parts().iter().map(|part| counted(part.shape.queues, &format!("{} queue", part.queue_type())))),
         counted(held, "message"),
         course("the Erlang total", deletion.erlang),
         course("RSS", deletion.rss),

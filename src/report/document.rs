@@ -1,16 +1,14 @@
 //! A report's content, chosen once for every format that people read.
 
-use std::collections::BTreeMap;
-
-use indexmap::IndexSet;
+use itertools::{Itertools, chain};
 
 use super::table::Table;
 use super::verdicts::{self, Finding};
 use super::{answer, details, format, headline, plan};
 use crate::analysis::Analysis;
 use crate::analysis::answer::backlog_only;
-use crate::results::metric::Unit;
-use crate::results::{Gauge, Run};
+use crate::analysis::comparison::Comparison;
+use crate::results::{BrokerInfo, Gauge, Host, Run};
 
 pub struct Document {
     /// The first line of every output.
@@ -26,35 +24,21 @@ pub struct Document {
 impl Document {
     pub fn of(analysis: &Analysis) -> Self {
         let comparison = &analysis.comparison;
-        let mut document = Self {
+        // Held against an earlier command, the gate is the whole question.
+        let (answer, mut tables) = match analysis.planned() {
+            _ if analysis.earlier_baselines().next().is_some() => (Vec::new(), Vec::new()),
+            Some(plan) => (plan::paragraphs(plan), plan::tables(plan)),
+            None => (answer::paragraphs(comparison), figures(comparison)),
+        };
+        tables.extend(verdicts::tables(analysis));
+        Self {
             verdict: verdicts::verdict(analysis),
             environment: environment(analysis),
-            tables: Vec::new(),
+            tables,
             notes: verdicts::notes(analysis),
-            answer: Vec::new(),
+            answer,
             findings: verdicts::findings(analysis),
-        };
-        // Held against an earlier command, the gate is the whole question.
-        let alone = analysis.earlier_baselines().next().is_none();
-        if let Some(plan) = analysis.planned().filter(|_| alone) {
-            document.answer = plan::paragraphs(plan);
-            document.tables.extend(plan::tables(plan));
-        } else if alone {
-            document.answer = answer::paragraphs(comparison);
-            document.tables.extend(details::trials(comparison));
-            document.tables.extend(headline::table(comparison));
-            // The backlog's own table has the same readings, but does not mark those that were moving.
-            let settled = |run: &Run| run.checkpoints.iter().all(|checkpoint| !checkpoint.moving);
-            if !analysis.results.runs.iter().all(|run| backlog_only(run) && settled(run)) {
-                document.tables.extend(details::checkpoints(comparison, Gauge::MemoryRssBytes));
-            }
-            document.tables.extend(details::backlog(comparison));
-            document.tables.extend(details::nodes(comparison));
-            document.tables.extend(details::accounts(comparison));
         }
-        document.tables.extend(verdicts::thresholds(analysis));
-        document.tables.extend(analysis.gate.iter().flat_map(verdicts::gate));
-        document
     }
 
     /// The findings that the verdict has not told already.
@@ -63,42 +47,37 @@ impl Document {
     }
 }
 
+fn figures(comparison: &Comparison) -> Vec<Table> {
+    // The backlog's own table has the same readings, but does not mark those that were moving.
+    let told_by_backlog = |run: &Run| backlog_only(run) && run.checkpoints.iter().all(|checkpoint| !checkpoint.moving);
+    let checkpoints = details::checkpoints(comparison, Gauge::MemoryRssBytes);
+    let checkpoints = checkpoints.filter(|_| !comparison.runs().all(told_by_backlog));
+    let mut tables = details::trials(comparison);
+    tables.extend(chain!(headline::table(comparison), checkpoints, details::backlog(comparison)));
+    tables.extend(chain!(details::nodes(comparison), details::accounts(comparison)));
+    tables
+}
+
 /// `RabbitMQ 4.2.5 on Erlang 27.3.4`, for each different broker among these runs.
 pub fn brokers<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     let or_unknown = |version: &'a str| if version.is_empty() { "(version unknown)" } else { version };
-    let broker = |run: &'a Run| {
-        format!(
-            "RabbitMQ {} on Erlang {}",
-            or_unknown(&run.broker.rabbitmq_version),
-            or_unknown(&run.broker.erlang_version)
-        )
-    };
-    Vec::from_iter(runs.into_iter().map(broker).collect::<IndexSet<_>>()).join("; ")
+    let named = runs.into_iter().map(|run| {
+        let BrokerInfo { rabbitmq_version, erlang_version, .. } = &run.broker;
+        format!("RabbitMQ {} on Erlang {}", or_unknown(rabbitmq_version), or_unknown(erlang_version))
+    });
+    named.unique().join("; ")
 }
 
 fn environment(analysis: &Analysis) -> Vec<String> {
     let results = analysis.results;
-    let host = &results.host;
-    let mut statuses = BTreeMap::new();
-    for run in &results.runs {
-        *statuses.entry(run.status).or_insert(0) += 1;
-    }
-    let statuses: Vec<_> =
-        statuses.iter().map(|(status, runs)| format::counted(*runs, &format!("{status} run"))).collect();
+    let statuses = results.runs.iter().map(|run| run.status).sorted().dedup_with_count();
+    let runs = format::list(statuses.map(|(runs, status)| format::counted(runs as u64, &format!("{status} run"))));
+    let Host { os, cpu, cores, memory_bytes } = &results.host;
+    let machine = format!("{cpu}, {}, {}", format::counted(*cores as u64, "core"), format::bytes(*memory_bytes as f64));
+    let versions = brokers(&results.runs);
     let mut lines = vec![
-        if statuses.is_empty() {
-            "No run was measured.".to_owned()
-        } else {
-            format!("{} with {}.", format::list(&statuses), brokers(&results.runs))
-        },
-        format!(
-            "queuecost {} on {}, {}, {}, {}.",
-            results.queuecost_version,
-            host.cpu,
-            format::counted(host.cores as u64, "core"),
-            format::value(host.memory_bytes as f64, Unit::Bytes),
-            host.os,
-        ),
+        if runs.is_empty() { "No run was measured.".to_owned() } else { format!("{runs} with {versions}.") },
+        format!("queuecost {} on {machine}, {os}.", results.queuecost_version),
     ];
     let earlier = brokers(analysis.earlier_baselines().flat_map(|scenario| scenario.runs.iter().copied()));
     if !earlier.is_empty() {

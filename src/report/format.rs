@@ -1,9 +1,14 @@
 //! Numbers as people read them: about three significant figures, in a unit that suits their size.
 
+use std::fmt::Display;
+
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+
 use crate::analysis::stats::{Estimate, Interval};
 use crate::numerals::digits;
 pub use crate::numerals::{count, counted};
-use crate::results::metric::Unit;
+use crate::results::{Count, Gauge, Unit};
 
 /// Stands for a value that was not measured.
 pub const ABSENT: &str = "–";
@@ -11,6 +16,14 @@ pub const ABSENT: &str = "–";
 pub fn value(value: f64, unit: Unit) -> String {
     let (scale, suffix) = scale(value, unit);
     scaled(value / scale, unit) + suffix
+}
+
+pub fn bytes(bytes: f64) -> String {
+    value(bytes, Unit::Bytes)
+}
+
+pub fn rate(per_s: f64) -> String {
+    value(per_s, Unit::PerSecond)
 }
 
 pub fn optional(measured: Option<f64>, unit: Unit) -> String {
@@ -72,11 +85,44 @@ pub fn amount(number: f64, unit: Unit, noun: &str) -> String {
 }
 
 /// `a, b and c`.
-pub fn list(items: &[String]) -> String {
-    match items {
-        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
-        _ => items.concat(),
+pub fn list(items: impl IntoIterator<Item: Display>) -> String {
+    match &items.into_iter().collect_vec()[..] {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.iter().join(", ")),
+        few => few.iter().join(""),
     }
+}
+
+/// What each scenario says, once. A sentence that not all of them say begins with the names of those that do.
+pub fn attributed(said: &[(&str, Vec<String>)], join: fn(Vec<&str>) -> String) -> Vec<String> {
+    let mut sayers = IndexMap::<&str, IndexSet<&str>>::new();
+    for (name, sentences) in said {
+        for sentence in sentences {
+            sayers.entry(sentence).or_default().insert(name);
+        }
+    }
+    let attribute = |(sentence, names): (&str, IndexSet<&str>)| {
+        let of_all = names.len() == said.len();
+        if of_all { sentence.to_owned() } else { format!("{}: {sentence}", join(Vec::from_iter(names))) }
+    };
+    sayers.into_iter().map(attribute).collect()
+}
+
+/// A gauge as a table names it.
+pub fn gauge_name(gauge: Gauge) -> String {
+    match gauge {
+        Gauge::MemoryRssBytes => "Memory (RSS)".to_owned(),
+        Gauge::MemoryErlangBytes => "Memory (Erlang)".to_owned(),
+        _ => capitalised(&gauge.to_string().trim_end_matches("_bytes").replace('_', " ")),
+    }
+}
+
+pub fn count_name(count: Count) -> String {
+    if count == Count::Expected { "copies expected".to_owned() } else { count.to_string().replace('_', "-") }
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
 /// Users' text on one line, with nothing in it that a terminal would obey.

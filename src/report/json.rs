@@ -12,8 +12,7 @@ use crate::analysis::differences::Difference;
 use crate::analysis::gate::{self, Judgement, Verdict};
 use crate::analysis::stats::{Estimate, Interval};
 use crate::analysis::thresholds::Check;
-use crate::results::metric::{self, Metric};
-use crate::results::{Accounts, BrokerInfo, Host, Run, Search, Shape, Status};
+use crate::results::{Accounts, BrokerInfo, Host, Metric, Run, Search, Shape, Status, metric};
 
 /// Raised when a field is removed or changes its meaning.
 const SCHEMA_VERSION: u32 = 1;
@@ -49,7 +48,8 @@ struct Scenario<'a> {
     shape: Shape,
     runs: Vec<Repeat<'a>>,
     /// By name. Only complete runs count, and a metric that none of them measured is left out.
-    metrics: IndexMap<&'static str, Figure>,
+    #[schemars(with = "IndexMap<String, Figure>")]
+    metrics: IndexMap<Metric, Figure>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -129,12 +129,10 @@ pub fn pretty(value: &impl Serialize) -> String {
 }
 
 fn summarise<'a>(comparison: &Comparison, scenario: &ScenarioRuns<'a>) -> Scenario<'a> {
-    let figure = |metric: &'static Metric| {
-        let read = |run: &Run| metric.read(run);
-        let Estimate { value, interval } = scenario.estimate(read)?;
-        let (unit, values, ratio) =
-            (metric.unit.to_string(), scenario.values(read), comparison.ratio(scenario, metric));
-        Some((metric.name.as_str(), Figure { unit, value, interval, values, ratio }))
+    let figure = |metric: Metric| {
+        let Estimate { value, interval } = scenario.estimate(&metric)?;
+        let (values, ratio) = (scenario.values(&metric), comparison.ratio(scenario, &metric));
+        Some((metric.clone(), Figure { unit: metric.unit().to_string(), value, interval, values, ratio }))
     };
     Scenario {
         name: scenario.name,

@@ -57,19 +57,17 @@ fn gate(gate: &Gate) -> Vec<TestSuite> {
         Verdict::Inconclusive if !gate.strict => TestCaseStatus::skipped(),
         _ => passed(verdict == Verdict::Passed),
     };
-    let mut suites = Vec::new();
-    for pair in &gate.pairs {
+    let pairs = gate.pairs.iter().map(|pair| {
         let mut suite = TestSuite::new(format!("gate: {}", pair.name()));
         for judged in &pair.judgements {
             let message = format!("{}: {}", judged.verdict, verdicts::describe_judgement(judged));
-            add(&mut suite, &judged.metric, status(judged.verdict), &message);
+            add(&mut suite, &judged.metric.to_string(), status(judged.verdict), &message);
         }
-        suites.push(suite);
-    }
+        suite
+    });
     let mut whole = TestSuite::new("gate");
     add(&mut whole, "verdict", status(gate.verdict()), &gate.verdict().to_string());
-    suites.push(whole);
-    suites
+    pairs.chain([whole]).collect()
 }
 
 fn passed(passed: bool) -> TestCaseStatus {

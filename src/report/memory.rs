@@ -1,16 +1,19 @@
 //! Memory in words: what each cause added, what is still to come, and why there may be no steady figure.
 
-use super::format::{self, amount, list};
-use super::headline::COSTS;
+use itertools::{Itertools, chain};
+
+use super::format::{self, amount, bytes, list};
 use crate::analysis::answer::{Cause, split};
 use crate::analysis::comparison::ScenarioRuns;
-use crate::results::metric::{MEMORY_NOISE_BYTES, Unit};
 use crate::results::steady::Unsteady;
-use crate::results::{Gauge, Run};
+use crate::results::{Gauge, MEMORY_NOISE_BYTES, Run, Unit};
 
-fn bytes(value: f64) -> String {
-    format::value(value, Unit::Bytes)
-}
+/// The three costs that decide a design, as a sentence names them.
+pub const COSTS: [(Gauge, &str); 3] = [
+    (Gauge::MemoryRssBytes, "memory"),
+    (Gauge::ErlangProcesses, "Erlang processes"),
+    (Gauge::FileDescriptors, "file descriptors"),
+];
 
 /// A cause as a table or a chart names it.
 pub fn label(cause: Cause) -> &'static str {
@@ -28,8 +31,8 @@ pub fn label(cause: Cause) -> &'static str {
 }
 
 /// The settings that remove or shrink what is still to come.
-pub fn remedies(parts: &[(Cause, f64)]) -> Vec<String> {
-    let remedy = |&(cause, added): &(Cause, f64)| match cause {
+pub fn remedies(parts: impl IntoIterator<Item = (Cause, f64)>) -> impl Iterator<Item = &'static str> {
+    parts.into_iter().filter_map(|(cause, added)| match cause {
         _ if added < MEMORY_NOISE_BYTES => None,
         Cause::History => Some(
             "Setting management_agent.disable_metrics_collector = true removes the statistics history; the \
@@ -37,8 +40,7 @@ pub fn remedies(parts: &[(Cause, f64)]) -> Vec<String> {
         ),
         Cause::WriteAheadLog => Some("A lower raft.wal_max_size_bytes shrinks the write-ahead log."),
         _ => None,
-    };
-    parts.iter().filter_map(remedy).map(str::to_owned).collect()
+    })
 }
 
 pub fn unsteady(reason: Unsteady) -> String {
@@ -76,32 +78,29 @@ fn subject(cause: Cause, run: &Run) -> String {
 pub fn causes(scenario: &ScenarioRuns, gauge: Gauge) -> Option<String> {
     let (run, parts) = (scenario.typical(), split(scenario, gauge));
     let [(Cause::Baseline, baseline), parts @ ..] = &parts[..] else { return None };
-    let (measured, mut to_come): (Vec<_>, Vec<_>) =
-        parts.iter().copied().partition(|(cause, _)| cause.phase().is_some());
-    let (clear, faint): (Vec<_>, Vec<_>) =
-        measured.into_iter().partition(|(_, added)| added.abs() >= MEMORY_NOISE_BYTES);
+    let measured = || parts.iter().filter(|(cause, _)| cause.phase().is_some());
+    let is_clear = |(_, added): &&(Cause, f64)| added.abs() >= MEMORY_NOISE_BYTES;
     let clause = |&(cause, added): &(Cause, f64)| match cause.phase() {
         // A node gives back what its boot or an earlier phase left behind, whatever this phase does.
         Some(phase) if added < 0.0 => format!("it fell by {} before the {phase} checkpoint", bytes(-added)),
         Some(_) => format!("{} added {}", subject(cause, run), bytes(added)),
         None => format!("{} will add {}", subject(cause, run), bytes(added)),
     };
-    let clauses = |parts: &[(Cause, f64)]| list(&parts.iter().map(clause).collect::<Vec<_>>());
-    let faint: Vec<_> = faint.into_iter().map(|(cause, _)| subject(cause, run)).collect();
-    let faint = (!faint.is_empty()).then(|| {
-        format!("{} moved it by less than the {} that an idle node does", list(&faint), bytes(MEMORY_NOISE_BYTES))
-    });
-    let so_far: Vec<_> = (!clear.is_empty()).then(|| clauses(&clear)).into_iter().chain(faint).collect();
+    let clear = list(measured().filter(is_clear).map(clause));
+    let faint = list(measured().filter(|part| !is_clear(part)).map(|(cause, _)| subject(*cause, run)));
+    let noise = bytes(MEMORY_NOISE_BYTES);
+    let faint =
+        (!faint.is_empty()).then(|| format!("{faint} moved it by less than the {noise} that an idle node does"));
+    let so_far = chain((!clear.is_empty()).then_some(clear), faint).join("; ");
+    if so_far.is_empty() {
+        return None;
+    }
     let memory = if gauge == Gauge::MemoryRssBytes { "memory" } else { "object memory" };
-    let mut sentences = vec![format!(
-        "In {}, {memory} started at {}; {}.",
-        scenario.sentence_name(),
-        bytes(*baseline),
-        Some(so_far.join("; ")).filter(|text| !text.is_empty())?
-    )];
+    let mut text = format!("In {}, {memory} started at {}; {so_far}.", scenario.sentence_name(), bytes(*baseline));
 
-    to_come.retain(|(cause, added)| *cause != Cause::PassingPeak && *added >= MEMORY_NOISE_BYTES);
-    sentences.extend((!to_come.is_empty()).then(|| format!("If the load goes on, {}.", clauses(&to_come))));
+    let to_come = parts.iter().filter(|(cause, _)| cause.phase().is_none() && *cause != Cause::PassingPeak);
+    let to_come = list(to_come.filter(|(_, added)| *added >= MEMORY_NOISE_BYTES).map(clause));
+    text.extend((!to_come.is_empty()).then(|| format!(" If the load goes on, {to_come}.")));
 
     let channels = format::value(run.shape.channels as f64 / run.shape.connections.max(1) as f64, Unit::Count);
     let connection =
@@ -111,8 +110,8 @@ pub fn causes(scenario: &ScenarioRuns, gauge: Gauge) -> Option<String> {
             let cost = if cost.is_memory() { gauge } else { cost };
             Some(amount(cause.each(scenario, cost)?, cost.unit(), noun))
         };
-        let costs: Vec<_> = COSTS.into_iter().filter_map(each).collect();
-        sentences.extend((!costs.is_empty()).then(|| format!("Each {one} cost {}.", list(&costs))));
+        let costs = list(COSTS.into_iter().filter_map(each));
+        text.extend((!costs.is_empty()).then(|| format!(" Each {one} cost {costs}.")));
     }
-    Some(sentences.join(" "))
+    Some(text)
 }

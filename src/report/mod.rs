@@ -21,8 +21,7 @@ pub mod verdicts;
 
 use crate::analysis::Analysis;
 use crate::error::Result;
-use crate::results::Folder;
-use crate::results::metric::Better;
+use crate::results::{Better, Folder};
 use document::Document;
 
 /// Writes every derived file.

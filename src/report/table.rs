@@ -1,5 +1,7 @@
 //! A table of plain strings, which the terminal, Markdown and HTML each draw and escape in their own way.
 
+use super::format::ABSENT;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Table {
     pub title: String,
@@ -48,6 +50,31 @@ impl Table {
     pub fn new<H: Into<String>>(title: impl Into<String>, columns: impl IntoIterator<Item = (H, Kind)>) -> Self {
         let columns = columns.into_iter().map(|(heading, kind)| Column { heading: heading.into(), kind }).collect();
         Self { title: title.into(), columns, ..Self::default() }
+    }
+
+    /// A table that has only the columns that name its rows so far.
+    pub fn labelled<const N: usize>(title: impl Into<String>, labels: [&str; N]) -> Self {
+        Self::new(title, labels.map(|label| (label, Kind::Label)))
+    }
+
+    #[must_use]
+    pub fn with(mut self, kind: Kind, headings: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.columns.extend(headings.into_iter().map(|heading| Column { heading: heading.into(), kind }));
+        self
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    /// Adds a row, unless none of its cells was measured. A missing ratio is left blank.
+    pub fn push_measured(&mut self, tone: Tone, label: &str, cells: impl IntoIterator<Item = Option<String>>) {
+        let cells = Vec::from_iter(cells);
+        if cells.iter().any(Option::is_some) {
+            let blanks = self.columns[1..].iter().map(|column| if column.kind == Kind::Ratio { "" } else { ABSENT });
+            let cells = cells.into_iter().zip(blanks).map(|(cell, blank)| cell.unwrap_or_else(|| blank.to_owned()));
+            self.push(tone, label, Vec::from_iter(cells));
+        }
     }
 
     pub fn push(&mut self, tone: Tone, label: impl Into<String>, cells: impl IntoIterator<Item = String>) {

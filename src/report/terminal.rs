@@ -2,10 +2,11 @@
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, presets};
+use itertools::Itertools;
 
 use super::document::Document;
 use super::format::one_line;
-use super::table::{Kind, Table, Tone};
+use super::table::{Kind, Row, Table, Tone};
 
 const GAP: usize = 2;
 /// Prose is hard to read in longer lines.
@@ -16,7 +17,8 @@ const TEXT_WIDTH: usize = 40;
 
 /// The terminal's width, or what a CI log shows without scrolling.
 pub fn width() -> usize {
-    terminal_size::terminal_size_of(std::io::stdout()).map_or(120, |(columns, _)| usize::from(columns.0).max(60))
+    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
+    size.map_or(120, |size| usize::from(size.ws_col).max(60))
 }
 
 pub fn render(document: &Document, width: usize) -> String {
@@ -38,14 +40,11 @@ pub fn prose(text: &str, width: usize) -> String {
 
 /// A table that is too wide goes on below, with its labels repeated.
 pub fn table(table: &Table, width: usize) -> String {
-    let mut text = paint(Tone::Headline, &one_line(&table.title));
-    let parts: Vec<_> = split(table, width).iter().map(|columns| draw(table, columns)).collect();
-    text += &parts.join("\n");
+    let parts = split(table, width).iter().map(|columns| draw(table, columns)).join("\n");
     let dim = Style::new().dimmed();
-    for line in wrap(&table.notes.join(" "), ' ', width.min(PROSE_WIDTH)) {
-        text += &format!("{dim}{line}{dim:#}\n");
-    }
-    text
+    let notes = wrap(&table.notes.join(" "), ' ', width.min(PROSE_WIDTH));
+    let notes = notes.iter().map(|line| format!("{dim}{line}{dim:#}\n")).join("");
+    paint(Tone::Headline, &one_line(&table.title)) + &parts + &notes
 }
 
 /// The columns of each part.
@@ -66,7 +65,7 @@ fn split(table: &Table, width: usize) -> Vec<Vec<usize>> {
 
 fn draw(table: &Table, columns: &[usize]) -> String {
     let lines: Vec<String> = grid(table, columns).lines().map(|line| line.trim_end().to_owned()).collect();
-    let height = |row: &super::table::Row| {
+    let height = |row: &Row| {
         columns.iter().map(|&index| cell(table, index, &row.cells[index]).lines().count()).max().unwrap_or(0).max(1)
     };
     let (heading, mut body) = lines.split_at(lines.len() - table.rows.iter().map(height).sum::<usize>());
@@ -102,7 +101,7 @@ fn heading(label: &str) -> String {
     if label.chars().count() <= HEADING_WIDTH {
         return one_line(label);
     }
-    label.split(", ").flat_map(long).collect::<Vec<_>>().join("\n")
+    label.split(", ").flat_map(long).join("\n")
 }
 
 fn cell(table: &Table, column: usize, text: &str) -> String {

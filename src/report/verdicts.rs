@@ -1,9 +1,8 @@
 //! What passed and what did not: the verdict, thresholds and the gate, as tables and as sentences.
 
-use indexmap::IndexMap;
+use itertools::{Itertools, chain};
 
-use super::details::capitalised;
-use super::format;
+use super::format::{self, capitalised, counted};
 use super::table::{Kind, Table, Tone};
 use crate::analysis::Analysis;
 use crate::analysis::comparison::ScenarioRuns;
@@ -12,7 +11,7 @@ use crate::analysis::stats::Interval;
 use crate::analysis::thresholds::Check;
 use crate::analysis::verdict::{self, Failure, Overload, Reason};
 use crate::error::Exit;
-use crate::results::metric::{self, Unit};
+use crate::results::Unit;
 
 /// A sentence that decides how a command ends.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,18 +22,16 @@ pub struct Finding {
 
 /// The verdict in one line, with the first reason for it.
 pub fn verdict(analysis: &Analysis) -> Finding {
-    let Some(first) = analysis.failures.first() else {
-        return pass(analysis);
-    };
+    let [first, others @ ..] = &analysis.failures[..] else { return pass(analysis) };
     let word = match first.exit() {
         Exit::Interrupted => "Interrupted",
         Exit::NotValid => "Not valid",
         Exit::Inconclusive => "Inconclusive",
         _ => "Failed",
     };
-    let more = match analysis.failures.len() - 1 {
+    let more = match others.len() {
         0 => String::new(),
-        more => format!(" ({} below.)", format::counted(more as u64, "more reason")),
+        more => format!(" ({} below.)", counted(more as u64, "more reason")),
     };
     Finding { tone: Tone::Bad, text: format!("{word}: {}{more}", describe(first)) }
 }
@@ -48,26 +45,24 @@ fn pass(analysis: &Analysis) -> Finding {
     } else {
         "every design carried its load"
     };
-    let held = [
-        Some(load),
+    let held = format::list(chain!(
+        [load],
         (!analysis.thresholds.is_empty()).then_some("every threshold passed"),
         (gate == Some(Verdict::Passed)).then_some("the gate passed"),
         analysis.plan.is_some().then_some("no known limit is predicted to be reached"),
-    ];
-    let held = format::list(&held.into_iter().flatten().map(str::to_owned).collect::<Vec<_>>());
-    match gate {
-        Some(Verdict::Inconclusive) => {
-            Finding { tone: Tone::Doubtful, text: format!("Passed, but the gate is inconclusive: {held}.") }
-        }
-        _ => Finding { tone: Tone::Good, text: format!("Passed: {held}.") },
+    ));
+    if gate == Some(Verdict::Inconclusive) {
+        return Finding { tone: Tone::Doubtful, text: format!("Passed, but the gate is inconclusive: {held}.") };
     }
+    Finding { tone: Tone::Good, text: format!("Passed: {held}.") }
 }
 
 /// Every failure, and then the doubts of the gate and the plan. Empty for a plain, complete run.
 pub fn findings(analysis: &Analysis) -> Vec<Finding> {
     let failures = analysis.failures.iter().map(|failure| Finding { tone: Tone::Bad, text: describe(failure) });
-    let doubts = analysis.planned().into_iter().flat_map(super::plan::cautions);
-    failures.chain(analysis.gate.iter().flat_map(gate_findings)).chain(doubts).collect()
+    let cautions = analysis.planned().into_iter().flat_map(super::plan::cautions);
+    let doubts = cautions.map(|text| Finding { tone: Tone::Doubtful, text });
+    chain!(failures, analysis.gate.iter().flat_map(gate_findings), doubts).collect()
 }
 
 pub fn describe(Failure { subject, reason }: &Failure) -> String {
@@ -76,17 +71,15 @@ pub fn describe(Failure { subject, reason }: &Failure) -> String {
         Reason::Unfinished { runs: 0, .. } => "no run was measured.".to_owned(),
         Reason::Unfinished { runs, planned } => format!("only {runs} of the {planned} runs were made."),
         Reason::Incomplete { status, reasons } => {
-            format!(
-                "{subject} is {status} and is left out of comparisons: {}.",
-                reasons.join("; ").trim_end_matches('.')
-            )
+            let why = reasons.join("; ");
+            format!("{subject} is {status} and is left out of comparisons: {}.", why.trim_end_matches('.'))
         }
         Reason::NotCarried(overload) => format!(
             "{subject} did not carry its load: {}. If that is the point, set load.expect_overload = true.",
             describe_overload(overload)
         ),
         Reason::Lost { messages } => {
-            format!("{subject} lost {} that it promised to keep.", format::counted(*messages, "message"))
+            format!("{subject} lost {} that it promised to keep.", counted(*messages, "message"))
         }
         Reason::NoRateHeld { p99_ms } => {
             format!("{subject} held a p99 latency of {} at no rate.", format::value(*p99_ms, Unit::Milliseconds))
@@ -97,7 +90,7 @@ pub fn describe(Failure { subject, reason }: &Failure) -> String {
         Reason::NoPlan { why } => format!("{}.", capitalised(why)),
         Reason::NoSteadyState => format!("{subject} reaches no steady state, so no node is large enough for it."),
         Reason::DoesNotFit { clients, resource } => {
-            format!("{subject} does not fit with {}: it reaches the {resource}.", format::counted(*clients, "client"))
+            format!("{subject} does not fit with {}: it reaches the {resource}.", counted(*clients, "client"))
         }
     }
 }
@@ -106,7 +99,7 @@ fn describe_overload(overload: &Overload) -> String {
     let Overload { alarms, planned, not_accepted, still_waiting, timeouts, dropped, limits } = overload;
     let stopped = match timeouts {
         0 => String::new(),
-        _ => format!(", after the consumer timeout had taken work back {}", format::counted(*timeouts, "time")),
+        _ => format!(", after the consumer timeout had taken work back {}", counted(*timeouts, "time")),
     };
     let alarm = (!alarms.is_empty()).then(|| format!("the broker raised a {} alarm", alarms.join(" and a ")));
     let fates = [
@@ -114,50 +107,39 @@ fn describe_overload(overload: &Overload) -> String {
         (still_waiting, format!("were still waiting when the drain ended{stopped}")),
         (dropped, format!("were dropped by {}", format::list(limits))),
     ];
-    let fates = fates
-        .into_iter()
-        .filter(|(count, _)| **count > 0)
-        .map(|(count, fate)| format!("{} of {} {fate}", format::count(*count), format::counted(*planned, "message")));
-    format::list(&alarm.into_iter().chain(fates).collect::<Vec<_>>())
+    let planned = counted(*planned, "message");
+    let met = fates.into_iter().filter(|(count, _)| **count > 0);
+    format::list(chain(alarm, met.map(|(count, fate)| format!("{} of {planned} {fate}", format::count(*count)))))
 }
 
 /// The runs' notes. One that every scenario has stands once.
 pub fn notes(analysis: &Analysis) -> Vec<String> {
-    let scenarios = &analysis.comparison.scenarios;
-    let mut holders: IndexMap<&str, Vec<String>> = IndexMap::new();
-    for scenario in scenarios {
-        for note in scenario.runs.iter().flat_map(|run| &run.notes) {
-            let labels = holders.entry(note).or_default();
-            if labels.last() != Some(&scenario.label) {
-                labels.push(scenario.label.clone());
-            }
-        }
-    }
-    let note = |(note, labels): (&str, Vec<String>)| {
-        if labels.len() == scenarios.len() { note.to_owned() } else { format!("{}: {note}", labels.join("; ")) }
-    };
-    holders.into_iter().map(note).collect()
+    let notes = |scenario: &ScenarioRuns| scenario.runs.iter().flat_map(|run| run.notes.clone()).collect();
+    let said = analysis.comparison.scenarios.iter().map(|scenario| (scenario.label.as_str(), notes(scenario)));
+    format::attributed(&said.collect_vec(), |labels| labels.join("; "))
 }
 
-pub fn thresholds(analysis: &Analysis) -> Option<Table> {
-    let columns = [
-        ("Scenario", Kind::Label),
-        ("Metric", Kind::Label),
-        ("Limit", Kind::Figure),
-        ("Observed", Kind::Figure),
-        ("Result", Kind::Text),
-    ];
-    let mut table = Table::new("Thresholds", columns);
+/// The thresholds, and for each pair of the gate what differs, if anything does, and then the verdicts.
+pub fn tables(analysis: &Analysis) -> Vec<Table> {
+    let pairs = analysis.gate.iter().flat_map(|gate| &gate.pairs);
+    let tables = chain([thresholds(analysis)], pairs.flat_map(|pair| [differences(pair), judgements(pair)]));
+    tables.filter_map(Table::filled).collect()
+}
+
+fn thresholds(analysis: &Analysis) -> Table {
+    let mut table = Table::labelled("Thresholds", ["Scenario", "Metric"])
+        .with(Kind::Figure, ["Limit", "Observed"])
+        .with(Kind::Text, ["Result"]);
     for scenario in &analysis.comparison.scenarios {
         for check in analysis.thresholds.iter().filter(|check| check.scenario == scenario.name) {
             let (tone, result) = if check.passed { (Tone::Good, "passed") } else { (Tone::Bad, "failed") };
             table.push(tone, &scenario.label, [check.metric.clone(), limit(check), observed(check), result.to_owned()]);
         }
     }
-    if analysis.comparison.scenarios.iter().any(|scenario| scenario.runs.len() > 1) {
-        table.notes.push("Every repeat must keep the limit; the worst one is shown.".to_owned());
+    if analysis.comparison.repeated() {
+        table.note("Every repeat must keep the limit; the worst one is shown.");
     }
-    table.filled()
+    table
 }
 
 pub fn describe_check(check: &Check) -> String {
@@ -166,49 +148,41 @@ pub fn describe_check(check: &Check) -> String {
 
 /// In full where rounding would make a value that misses its limit look equal to it.
 fn in_unit(check: &Check, value: f64) -> String {
-    let Ok(metric) = metric::named(&check.metric) else { return value.to_string() };
-    let short = |value| format::value(value, metric.unit);
+    let Some(unit) = check.unit else { return value.to_string() };
+    let short = |value| format::value(value, unit);
     let blurred = |limit: f64| check.observed.is_some_and(|seen| seen != limit && short(seen) == short(limit));
-    if [check.limit.min, check.limit.max].into_iter().flatten().any(blurred) {
-        format!("{value} {}", metric.unit)
-    } else {
-        short(value)
-    }
+    let in_full = [check.limit.min, check.limit.max].into_iter().flatten().any(blurred);
+    if in_full { format!("{value} {unit}") } else { short(value) }
 }
 
 fn limit(check: &Check) -> String {
     let bounds = [("at least", check.limit.min), ("at most", check.limit.max)];
     let bound = |(words, value): (&str, Option<f64>)| Some(format!("{words} {}", in_unit(check, value?)));
-    format::list(&bounds.into_iter().filter_map(bound).collect::<Vec<_>>())
+    format::list(bounds.into_iter().filter_map(bound))
 }
 
 fn observed(check: &Check) -> String {
     match check.observed {
         Some(value) => in_unit(check, value),
-        None if metric::named(&check.metric).is_ok() => "not measured".to_owned(),
+        None if check.unit.is_some() => "not measured".to_owned(),
         None => "not a known metric".to_owned(),
     }
 }
 
-/// For each pair: what differs, if anything does, and then the verdicts.
-pub fn gate(gate: &Gate) -> Vec<Table> {
-    gate.pairs.iter().flat_map(|pair| [differences(pair), judgements(pair)]).flatten().collect()
-}
-
-fn differences(pair: &Pair) -> Option<Table> {
-    let columns = [("", Kind::Label), ("Baseline", Kind::Text), ("Candidate", Kind::Text)];
-    let mut table = Table::new(format!("What differs: {}", pair.name()), columns);
+fn differences(pair: &Pair) -> Table {
+    let mut table =
+        Table::labelled(format!("What differs: {}", pair.name()), [""]).with(Kind::Text, ["Baseline", "Candidate"]);
     for difference in &pair.differences {
         let sides = [&difference.baseline, &difference.candidate];
         table.push(Tone::Plain, &difference.key, sides.map(|side| side.clone().unwrap_or_else(|| "unset".to_owned())));
     }
-    table.filled()
+    table
 }
 
-fn judgements(pair: &Pair) -> Option<Table> {
-    let figures = ["Baseline", "Candidate", "Change", "Interval", "Allowed"].map(|heading| (heading, Kind::Figure));
-    let columns = [("", Kind::Label)].into_iter().chain(figures).chain([("Verdict", Kind::Text)]);
-    let mut table = Table::new(format!("Gate: {}", pair.name()), columns);
+fn judgements(pair: &Pair) -> Table {
+    let mut table = Table::labelled(format!("Gate: {}", pair.name()), [""])
+        .with(Kind::Figure, ["Baseline", "Candidate", "Change", "Interval", "Allowed"])
+        .with(Kind::Text, ["Verdict"]);
     for judged in &pair.judgements {
         let cells = [
             Some(format::optional(judged.baseline, judged.unit)),
@@ -218,24 +192,20 @@ fn judgements(pair: &Pair) -> Option<Table> {
             allowed(judged),
             Some(judged.verdict.to_string()),
         ];
-        table.push(tone(judged.verdict), &judged.metric, cells.map(|cell| cell.unwrap_or(format::ABSENT.to_owned())));
+        table.push_measured(tone(judged.verdict), &judged.metric.to_string(), cells);
     }
-    let runs = |scenario: &ScenarioRuns| format::counted(scenario.complete().count() as u64, "run");
-    table.notes.push(format!(
-        "{} of the baseline and {} of the candidate.",
-        runs(&pair.baseline),
-        runs(&pair.candidate)
-    ));
+    let runs = |scenario: &ScenarioRuns| counted(scenario.complete().count() as u64, "run");
+    table.note(format!("{} of the baseline and {} of the candidate.", runs(&pair.baseline), runs(&pair.candidate)));
     if pair.noise_unknown() {
-        table.notes.push("With one run on a side the noise is unknown, so the tolerance alone decides.".to_owned());
+        table.note("With one run on a side the noise is unknown, so the tolerance alone decides.");
     }
     if pair.judgements.iter().any(|judged| interval(judged).is_some()) {
-        table.notes.push("Geometric means, with Welch intervals widened for the number of metrics.".to_owned());
+        table.note("Geometric means, with Welch intervals widened for the number of metrics.");
     }
     if pair.differences.is_empty() {
-        table.notes.push("Settings and environment are the same.".to_owned());
+        table.note("Settings and environment are the same.");
     }
-    table.filled()
+    table
 }
 
 /// A change as a share of the baseline, or in its own unit where the baseline is zero.
@@ -257,19 +227,16 @@ fn allowed(judged: &Judgement) -> Option<String> {
 }
 
 pub fn describe_judgement(judged: &Judgement) -> String {
-    let show = |value| format::optional(value, judged.unit);
-    let outcome = match (judged.change, allowed(judged)) {
-        _ if judged.metric == LOSS => format!("is {}, with none allowed", show(judged.candidate)),
-        (Some(change), Some(allowed)) => format!(
-            "went from {} to {} ({}{}; {allowed} allowed)",
-            show(judged.baseline),
-            show(judged.candidate),
-            relative(judged, change.value),
-            interval(judged).map(|interval| format!(", interval {interval}")).unwrap_or_default(),
-        ),
-        _ => "has no figure from a complete run on both sides".to_owned(),
-    };
-    format!("{} {outcome}", judged.metric)
+    let Judgement { metric, unit, .. } = judged;
+    let [baseline, candidate] = [judged.baseline, judged.candidate].map(|level| format::optional(level, *unit));
+    let interval = interval(judged).map(|interval| format!(", interval {interval}")).unwrap_or_default();
+    match judged.change.map(|change| relative(judged, change.value)).zip(allowed(judged)) {
+        _ if *metric == LOSS => format!("{metric} is {candidate}, with none allowed"),
+        Some((by, allowed)) => {
+            format!("{metric} went from {baseline} to {candidate} ({by}{interval}; {allowed} allowed)")
+        }
+        None => format!("{metric} has no figure from a complete run on both sides"),
+    }
 }
 
 fn tone(verdict: Verdict) -> Tone {

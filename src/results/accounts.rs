@@ -1,35 +1,66 @@
 //! Where every message of a run ended up.
 
+use derive_more::{Add, Sum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Accounts {
-    pub published: u64,
-    pub unsent: u64,
-    pub confirmed: u64,
+macro_rules! accounts {
+    ($($(#[$doc:meta])* $field:ident: $count:ident,)*) => {
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Add, Sum, Serialize, Deserialize, JsonSchema)]
+        pub struct Accounts {
+            $($(#[$doc])* pub $field: u64,)*
+        }
+
+        /// One field of [`Accounts`].
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::EnumIter)]
+        #[strum(serialize_all = "snake_case")]
+        pub enum Count {
+            $($count,)*
+        }
+
+        impl Accounts {
+            pub fn count(&self, count: Count) -> u64 {
+                match count { $(Count::$count => self.$field,)* }
+            }
+        }
+    };
+}
+
+accounts! {
+    published: Published,
+    unsent: Unsent,
+    confirmed: Confirmed,
     /// `published` times the copies that the topology makes of each message.
-    pub expected: u64,
+    expected: Expected,
 
-    pub acked: u64,
-    pub dead_lettered: u64,
-    pub rejected: u64,
-    pub unroutable: u64,
-    pub dropped: u64,
-    pub remaining: u64,
-    pub unconfirmed: u64,
-    pub lost: u64,
+    acked: Acked,
+    dead_lettered: DeadLettered,
+    rejected: Rejected,
+    unroutable: Unroutable,
+    dropped: Dropped,
+    remaining: Remaining,
+    unconfirmed: Unconfirmed,
+    lost: Lost,
 
-    pub redelivered: u64,
+    redelivered: Redelivered,
     /// Processed again after a success.
-    pub duplicated: u64,
+    duplicated: Duplicated,
     /// Delivered again after a success, and skipped.
-    pub deduplicated: u64,
-    pub reordered: u64,
+    deduplicated: Deduplicated,
+    reordered: Reordered,
     /// Attempts that ended in failure.
-    pub failed: u64,
+    failed: Failed,
     /// Someone else's messages.
-    pub foreign: u64,
+    foreign: Foreign,
+}
+
+impl Accounts {
+    /// Each copy meets exactly one end.
+    pub fn balanced(&self) -> bool {
+        use Count::*;
+        let ends = [Acked, DeadLettered, Rejected, Unroutable, Dropped, Remaining, Unconfirmed, Lost];
+        ends.into_iter().map(|end| self.count(end)).sum::<u64>() == self.expected
+    }
 }
 
 /// Copies that one limit removed.
@@ -43,7 +74,7 @@ pub struct Removal {
 }
 
 /// The messages that a broker has dead-lettered or discarded, by its own counters.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Add, Sum)]
 pub struct Discards {
     pub expired: u64,
     pub overflowed: u64,
@@ -62,56 +93,5 @@ impl Discards {
             overflowed: self.overflowed.checked_sub(earlier.overflowed)?,
             delivery_limit: self.delivery_limit.checked_sub(earlier.delivery_limit)?,
         })
-    }
-}
-
-impl std::ops::Add for Accounts {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        macro_rules! sums {
-            ($($field:ident)*) => { Self { $($field: self.$field + other.$field),* } };
-        }
-        sums!(published unsent confirmed expected acked dead_lettered rejected unroutable dropped remaining unconfirmed
-            lost redelivered duplicated deduplicated reordered failed foreign)
-    }
-}
-
-impl Accounts {
-    /// The ends that a copy can meet; each copy meets exactly one.
-    pub fn outcomes(&self) -> [(&'static str, u64); 8] {
-        [
-            ("acked", self.acked),
-            ("dead_lettered", self.dead_lettered),
-            ("rejected", self.rejected),
-            ("unroutable", self.unroutable),
-            ("dropped", self.dropped),
-            ("remaining", self.remaining),
-            ("unconfirmed", self.unconfirmed),
-            ("lost", self.lost),
-        ]
-    }
-
-    /// Every count, by the name that follows `messages.` in a metric.
-    pub fn counts(&self) -> Vec<(&'static str, u64)> {
-        let sent = [
-            ("published", self.published),
-            ("unsent", self.unsent),
-            ("confirmed", self.confirmed),
-            ("expected", self.expected),
-        ];
-        let incidents = [
-            ("redelivered", self.redelivered),
-            ("duplicated", self.duplicated),
-            ("deduplicated", self.deduplicated),
-            ("reordered", self.reordered),
-            ("failed", self.failed),
-            ("foreign", self.foreign),
-        ];
-        [&sent[..], &self.outcomes(), &incidents].concat()
-    }
-
-    pub fn balanced(&self) -> bool {
-        self.outcomes().iter().map(|(_, count)| count).sum::<u64>() == self.expected
     }
 }

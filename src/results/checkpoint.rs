@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
+use super::unit::Unit;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -59,17 +61,17 @@ impl Gauge {
     /// Cheap at any queue count, so read between checkpoints too.
     pub fn sampled(self) -> bool {
         use Gauge::*;
-        matches!(
-            self,
-            MemoryRssBytes | MemoryUsedBytes | ErlangProcesses | FileDescriptors | QueueDepth | DiskFreeBytes
-        )
+        [MemoryRssBytes, MemoryUsedBytes, ErlangProcesses, FileDescriptors, QueueDepth, DiskFreeBytes].contains(&self)
     }
 
     pub fn is_memory(self) -> bool {
-        matches!(
-            self,
-            Self::MemoryRssBytes | Self::MemoryErlangBytes | Self::MemoryUsedBytes | Self::MemoryObjectsBytes
-        )
+        use Gauge::*;
+        matches!(self, MemoryRssBytes | MemoryErlangBytes | MemoryUsedBytes | MemoryObjectsBytes)
+    }
+
+    pub fn unit(self) -> Unit {
+        let is_disk = matches!(self, Self::DiskFreeBytes | Self::DiskUsedBytes);
+        if self.is_memory() || is_disk { Unit::Bytes } else { Unit::Count }
     }
 
     /// A cluster's figure: use is summed, free disk is the worst node's.

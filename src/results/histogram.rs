@@ -23,6 +23,26 @@ pub enum Timing {
     Declare,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Display, EnumIter)]
+#[strum(serialize_all = "lowercase")]
+pub enum Percentile {
+    P50,
+    P99,
+    P999,
+    Max,
+}
+
+impl Percentile {
+    pub fn quantile(self) -> f64 {
+        match self {
+            Self::P50 => 0.5,
+            Self::P99 => 0.99,
+            Self::P999 => 0.999,
+            Self::Max => 1.0,
+        }
+    }
+}
+
 /// Microseconds, to three significant figures.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Histogram(pub hdrhistogram::Histogram<u64>);

@@ -2,25 +2,33 @@
 
 mod accounts;
 mod checkpoint;
+mod figure;
 mod histogram;
 pub mod metric;
+mod readings;
 mod series;
 pub mod settings;
 pub mod steady;
 mod store;
+mod unit;
 
 use std::collections::BTreeMap;
 
+use derive_more::{Add, Sum};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
-pub use accounts::{Accounts, Discards, Removal};
+pub use accounts::{Accounts, Count, Discards, Removal};
 pub use checkpoint::{Checkpoint, Gauge, Gauges, NodeReading, Phase, PhaseSpan};
-pub use histogram::{Histogram, Timing};
-pub use metric::Figure;
+pub use figure::Figure;
+pub use histogram::{Histogram, Percentile, Timing};
+pub use metric::{Metric, Scope};
+pub use readings::MEMORY_NOISE_BYTES;
 pub use series::{Row, Series, Signal};
 pub use store::{Folder, RUN_FILE, open};
+pub use unit::{Better, MIB, Unit};
 
 use crate::rabbitmq::Version;
 
@@ -138,6 +146,15 @@ impl Run {
         self.checkpoints.iter().find(|checkpoint| checkpoint.phase == phase)
     }
 
+    pub fn span(&self, phase: Phase) -> Option<&PhaseSpan> {
+        self.phases.iter().find(|span| span.phase == phase)
+    }
+
+    /// For a figure whose absence means that none of it happened.
+    pub fn figure_or_0(&self, figure: Figure) -> f64 {
+        self.figures.get(&figure).copied().unwrap_or(0.0)
+    }
+
     /// The copies that the topology makes of each message.
     pub fn copies(&self) -> u64 {
         self.accounts.and_then(|accounts| accounts.expected.checked_div(accounts.published)).unwrap_or(1)
@@ -191,7 +208,7 @@ impl std::fmt::Display for Origin {
 }
 
 /// What the scenario asks the broker to hold.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Add, Sum, Serialize, Deserialize, JsonSchema)]
 pub struct Shape {
     pub clients: u64,
     pub queues: u64,
@@ -200,19 +217,6 @@ pub struct Shape {
     /// Publishers' and consumers' together.
     pub connections: u64,
     pub channels: u64,
-}
-
-impl std::iter::Sum for Shape {
-    fn sum<I: Iterator<Item = Self>>(shapes: I) -> Self {
-        shapes.fold(Self::default(), |all, one| Self {
-            clients: all.clients + one.clients,
-            queues: all.queues + one.queues,
-            bindings: all.bindings + one.bindings,
-            consumers: all.consumers + one.consumers,
-            connections: all.connections + one.connections,
-            channels: all.channels + one.channels,
-        })
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -256,9 +260,20 @@ pub struct NodeLimits {
     pub disk_free_bytes: Option<f64>,
 }
 
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
-)]
+impl NodeLimits {
+    /// The most that this gauge may reach.
+    pub fn limit(&self, gauge: Gauge) -> Option<f64> {
+        match gauge {
+            Gauge::MemoryUsedBytes => self.memory_bytes,
+            Gauge::FileDescriptors => self.file_descriptors,
+            Gauge::Sockets => self.sockets,
+            Gauge::ErlangProcesses => self.erlang_processes,
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
@@ -310,7 +325,7 @@ pub struct Trial {
     pub failed: Option<Bottleneck>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Bottleneck {

@@ -82,9 +82,7 @@ pub fn flatten(settings: &Value) -> IndexMap<String, String> {
             Value::Object(fields) => fields.iter().for_each(|(name, value)| {
                 walk(&if key.is_empty() { name.clone() } else { format!("{key}.{name}") }, value, flat);
             }),
-            _ => {
-                flat.insert(key.to_owned(), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-            }
+            _ => flat.extend([(key.to_owned(), value.as_str().map_or_else(|| value.to_string(), str::to_owned))]),
         }
     }
     let mut flat = IndexMap::new();

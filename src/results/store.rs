@@ -1,9 +1,11 @@
 //! Results on disk: claiming a folder, writing whole files into it, and opening a saved run.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fmt::Display;
+use std::fs::{self, File, Permissions};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
@@ -44,15 +46,11 @@ impl Folder {
     /// Takes a new folder under `parent`, named for the present moment.
     pub fn claim_dated(parent: &Path) -> Result<Self> {
         Self::create(parent)?;
-        let stamp = jiff::Timestamp::now().strftime("%Y-%m-%dT%H%M%SZ").to_string();
-        let mut path = parent.join(&stamp);
-        for clash in 2.. {
-            match fs::create_dir(&path) {
-                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                    path = parent.join(format!("{stamp}-{clash}"))
-                }
-                _ => break,
-            }
+        let stamp = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
+        let (mut path, mut clashes) = (parent.join(&stamp), 1);
+        while fs::create_dir(&path).is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+            clashes += 1;
+            path = parent.join(format!("{stamp}-{clashes}"));
         }
         Self::claim(&path)
     }
@@ -72,7 +70,7 @@ impl Folder {
         let target = self.path.join(name);
         let write = || -> std::io::Result<()> {
             let mut file =
-                tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(&self.path)?;
+                tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&self.path)?;
             file.write_all(contents.as_ref())?;
             file.as_file().sync_all()?;
             file.persist(&target)?;
@@ -84,7 +82,7 @@ impl Folder {
     /// Removes a derived file that these results do not have, in case earlier ones did.
     pub fn remove(&self, name: &str) -> Result<()> {
         match fs::remove_file(self.path.join(name)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => removed.cannot(format_args!("remove {}", self.path.join(name).display())),
         }
     }
@@ -102,19 +100,14 @@ pub fn open(path: &Path) -> Result<Results> {
     }
 
     let file = if path.is_dir() { path.join(RUN_FILE) } else { path.to_owned() };
-    let unreadable = |cause: &dyn std::fmt::Display| {
-        Error::input(format!("cannot read {}: {cause}", file.display()))
-            .help("give a folder that `queuecost run` wrote")
-    };
+    let help = "give a folder that `queuecost run` wrote";
+    let unreadable = |cause: &dyn Display| Error::input(format!("cannot read {}: {cause}", file.display())).help(help);
     let text = fs::read_to_string(&file).map_err(|cause| unreadable(&cause))?;
     let text = text.trim_start_matches('\u{feff}');
     let Versioned { format_version } = serde_json::from_str(text).map_err(|cause| unreadable(&cause))?;
     if format_version != FORMAT_VERSION {
-        return Err(Error::input(format!(
-            "{} has format {format_version}, and this queuecost reads format {FORMAT_VERSION}",
-            file.display()
-        ))
-        .help("open it with a newer queuecost"));
+        let formats = format!("has format {format_version}, and this queuecost reads format {FORMAT_VERSION}");
+        return Err(Error::input(format!("{} {formats}", file.display())).help("open it with a newer queuecost"));
     }
     let mut results: Results = serde_json::from_str(text).map_err(|cause| unreadable(&cause))?;
     // The first release saved the secrets in `broker.config`.

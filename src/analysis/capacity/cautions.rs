@@ -1,18 +1,19 @@
 //! The reasons to trust a plan less than its intervals say.
 
+use itertools::{Itertools, chain};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::limits::watermark_setting;
 use super::{Resource, Sizing, Traffic};
-use crate::results::{Figure, Run};
+use crate::results::{Figure, MIB, Run};
 
 /// A prediction is not trusted beyond this many times the largest size measured.
 pub const TRUSTED_REACH: u64 = 10;
 /// An interval that reaches this many times the prediction is mostly noise.
 const VAGUE: f64 = 1.5;
 /// An interval that reaches no further than this above the prediction changes no purchase.
-const TRIFLING_BYTES: f64 = 256.0 * 1024.0 * 1024.0;
+const TRIFLING_BYTES: f64 = 256.0 * MIB;
 /// The Erlang runtime's default, which no broker reports as a limit. Every connection takes a port.
 const ERLANG_PORTS: u64 = 65_536;
 
@@ -42,35 +43,26 @@ pub enum Caution {
 }
 
 pub(super) fn about(sizing: &Sizing, runs: &[&Run], clients: u64) -> Vec<Caution> {
-    let sizes_where = |holds: fn(&Run) -> bool| {
-        let had = |size: &u64| runs.iter().any(|run| run.shape.clients == *size && holds(run));
-        Some(sizing.measured_clients.iter().copied().filter(had).collect::<Vec<_>>()).filter(|sizes| !sizes.is_empty())
-    };
-    let throttled = sizes_where(|run| {
-        run.figures.get(&Figure::BlockedTime).is_some_and(|blocked_s| *blocked_s > 0.0)
-            || run.accounts.is_some_and(|accounts| accounts.unsent > 0)
+    let throttled = runs.iter().filter(|run| {
+        run.figure_or_0(Figure::BlockedTime) > 0.0 || run.accounts.is_some_and(|accounts| accounts.unsent > 0)
     });
+    let throttled = throttled.map(|run| run.shape.clients).sorted().dedup().collect_vec();
     let bent: Vec<_> = sizing.limits.iter().filter(|limit| limit.peak.bent).map(|limit| limit.resource).collect();
     let peak = |resource| sizing.limit(resource).map(|limit| &limit.peak);
-    let vague = peak(Resource::MemoryWatermark)
-        .filter(|peak| !peak.bent)
-        .map(|peak| peak.prediction)
-        .is_some_and(|peak| peak.high > (VAGUE * peak.predicted).max(peak.predicted + TRIFLING_BYTES));
+    let straight = peak(Resource::MemoryWatermark).filter(|peak| !peak.bent).map(|peak| peak.prediction);
+    let vague = straight.is_some_and(|peak| peak.high > (VAGUE * peak.predicted).max(peak.predicted + TRIFLING_BYTES));
     let ports = peak(Resource::FileDescriptors).is_some_and(|peak| peak.prediction.high > ERLANG_PORTS as f64);
-    let largest_clients = sizing.largest_measured();
-    [
-        (!sizing.trusts(clients)).then_some(Caution::TooFarOut { largest_clients }),
+    let fixed_traffic = matches!(sizing.traffic, Traffic::Fixed { .. });
+    chain!(
+        (!sizing.trusts(clients)).then_some(Caution::TooFarOut { largest_clients: sizing.largest_measured() }),
         (sizing.measured_clients.len() == 2).then_some(Caution::OnlyTwoSizes),
         (!bent.is_empty()).then_some(Caution::NotOnALine { resources: bent }),
         (vague && sizing.trusts(clients)).then_some(Caution::Vague),
-        throttled.map(|at_clients| Caution::Throttled { at_clients }),
-        (matches!(sizing.traffic, Traffic::Fixed { .. }) && runs[0].layout() == Some("per-client"))
-            .then_some(Caution::BusierQueues),
+        (!throttled.is_empty()).then_some(Caution::Throttled { at_clients: throttled }),
+        (fixed_traffic && runs[0].layout() == Some("per-client")).then_some(Caution::BusierQueues),
         runs.iter().any(|run| !run.broker.private).then_some(Caution::SharedBroker),
         watermark_setting(runs[0], "absolute").map(|_| Caution::AbsoluteWatermark),
         ports.then_some(Caution::ErlangPorts { limit: ERLANG_PORTS }),
-    ]
-    .into_iter()
-    .flatten()
+    )
     .collect()
 }

@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Forecast, noise, steady_noise};
-use crate::results::{Gauge, NodeLimits, PlanRequest, Run};
+use crate::results::{Gauge, MIB, PlanRequest, Run};
 
 /// Memory is provisioned this far above the top of its interval.
 const MEMORY_HEADROOM: f64 = 0.25;
-const MEMORY_STEP_BYTES: f64 = 512.0 * 1024.0 * 1024.0;
+const MEMORY_STEP_BYTES: f64 = 512.0 * MIB;
 /// Descriptors cost nothing, and after a restart a classic queue with waiting messages holds two, not one.
 const DESCRIPTOR_HEADROOM: f64 = 1.0;
 const DESCRIPTOR_STEP: f64 = 1024.0;
@@ -47,12 +47,12 @@ impl Resource {
         }
     }
 
-    /// What to read on a broker that does not report that gauge.
-    fn stand_in(self) -> Gauge {
+    /// Its gauge, and what to read on a broker that does not report that one.
+    fn gauges(self) -> Vec<Gauge> {
         match self {
-            Self::MemoryWatermark => Gauge::MemoryRssBytes,
-            Self::Sockets => Gauge::Connections,
-            _ => self.gauge(),
+            Self::MemoryWatermark => vec![self.gauge(), Gauge::MemoryRssBytes],
+            Self::Sockets => vec![self.gauge(), Gauge::Connections],
+            _ => vec![self.gauge()],
         }
     }
 }
@@ -103,41 +103,32 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, steady: bool) -
     let watermark = watermark_setting(run, "relative").and_then(|share| share.parse().ok());
     let watermark = watermark.unwrap_or(if major >= 4 { 0.6 } else { 0.4 });
 
-    let measured = |of: fn(&NodeLimits) -> Option<f64>| {
-        runs.iter().flat_map(|run| &run.broker.nodes).filter_map(of).reduce(f64::min)
-    };
+    let nodes = || runs.iter().flat_map(|run| &run.broker.nodes);
+    let measured = |resource: Resource| nodes().filter_map(|node| node.limit(resource.gauge())).reduce(f64::min);
     // An absolute watermark stays where it is on a node of any size.
-    let absolute = watermark_setting(run, "absolute").and(measured(|node| node.memory_bytes));
+    let absolute = watermark_setting(run, "absolute").and(measured(Resource::MemoryWatermark));
     let memory = request.node_memory_bytes.map(|bytes| bytes as f64);
     let memory = memory.map(|bytes| absolute.map_or(bytes * watermark, |absolute| absolute.min(bytes)));
     let descriptors = request.node_file_descriptors.map(|count| count as f64);
 
-    let mut resources = vec![
-        (Resource::MemoryWatermark, memory, measured(|node| node.memory_bytes)),
-        (Resource::FileDescriptors, descriptors, measured(|node| node.file_descriptors)),
-        (Resource::ErlangProcesses, None, measured(|node| node.erlang_processes)),
-    ];
+    let mut resources = vec![(Resource::MemoryWatermark, memory), (Resource::FileDescriptors, descriptors)];
+    resources.push((Resource::ErlangProcesses, None));
     if major == 3 {
         // How 3.x derives its socket limit from the descriptor limit.
         let sockets = descriptors.map(|count| ((count - 100.0) * 0.9 - 2.0).floor().max(0.0));
-        resources.push((Resource::Sockets, sockets, measured(|node| node.sockets)));
+        resources.push((Resource::Sockets, sockets));
     }
-    let hold = |(resource, described, measured): (Resource, Option<f64>, Option<f64>)| {
+    let hold = |(resource, described): (Resource, Option<f64>)| {
         let memory = resource == Resource::MemoryWatermark;
-        let peak = [resource.gauge(), resource.stand_in()].into_iter().find_map(|gauge| match memory {
+        let peak = resource.gauges().into_iter().find_map(|gauge| match memory {
             true if !steady => None,
             true => Forecast::of(runs, steady_noise(runs), request.clients, |run| steady_on_busiest_node(run, gauge)),
             false => Forecast::of(runs, noise(gauge), request.clients, |run| busiest_node(run, gauge)),
         })?;
-        let limit = described.or(measured);
-        Some(Limit {
-            resource,
-            limit,
-            described: described.is_some(),
-            reached_at_clients: limit.and_then(|limit| peak.fit.reaches(limit)).map(|clients| clients as u64),
-            earliest_at_clients: limit.and_then(|limit| peak.fit.may_reach(limit)).map(|clients| clients as u64),
-            peak,
-        })
+        let limit = described.or(measured(resource));
+        let reached_at_clients = limit.and_then(|limit| peak.fit.reaches(limit)).map(|clients| clients as u64);
+        let earliest_at_clients = limit.and_then(|limit| peak.fit.may_reach(limit)).map(|clients| clients as u64);
+        Some(Limit { resource, limit, described: described.is_some(), peak, reached_at_clients, earliest_at_clients })
     };
     let mut limits: Vec<_> = resources.into_iter().filter_map(hold).collect();
     limits.sort_by_key(|limit| limit.reached_at_clients.unwrap_or(u64::MAX));

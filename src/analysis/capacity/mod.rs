@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -16,21 +17,14 @@ pub use limits::{Limit, Provision, Resource};
 use super::answer::{self, Cause};
 use super::fit::{Fit, Noise, Point, Prediction};
 use crate::error::{Error, Result};
-use crate::results::metric::{Metric, Scope};
 use crate::results::steady::Unsteady;
-use crate::results::{Figure, Gauge, Phase, PlanRequest, Results, Run, Status, metric};
+use crate::results::{Figure, Gauge, MIB, Metric, Phase, PlanRequest, Results, Run, Scope, Status, metric};
 use crate::scenario::SIZE_KEY;
 
 /// Just after queues are declared or deleted, much of RSS is memory not yet given back, which follows no line.
 const SLACK_DRIFT: f64 = 0.15;
-
-const GAUGES: [Gauge; 5] = [
-    Gauge::MemoryRssBytes,
-    Gauge::MemoryErlangBytes,
-    Gauge::MemoryUsedBytes,
-    Gauge::ErlangProcesses,
-    Gauge::FileDescriptors,
-];
+/// What is predicted besides resident memory.
+const OTHER_GAUGES: [Gauge; 3] = [Gauge::MemoryErlangBytes, Gauge::ErlangProcesses, Gauge::FileDescriptors];
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Plan {
@@ -50,7 +44,8 @@ pub struct Sizing {
     pub nodes: usize,
     pub traffic: Traffic,
     /// By metric name. A cluster's are summed over its nodes.
-    pub forecasts: IndexMap<String, Forecast>,
+    #[schemars(with = "IndexMap<String, Forecast>")]
+    pub forecasts: IndexMap<Metric, Forecast>,
     /// What `steady.memory_rss_bytes` is made of, in bytes. The parts add up to it.
     pub memory_by_cause: IndexMap<Cause, f64>,
     /// Why there is no steady figure, and so no memory to provision.
@@ -63,12 +58,8 @@ pub struct Sizing {
 }
 
 impl Sizing {
-    pub fn forecast(&self, metric: &Metric) -> Option<&Forecast> {
-        self.forecasts.get(&metric.name)
-    }
-
     pub fn steady(&self) -> Option<&Forecast> {
-        self.forecast(Scope::Steady.of(Gauge::MemoryRssBytes))
+        self.forecasts.get(&Metric::STEADY_MEMORY)
     }
 
     pub fn limit(&self, resource: Resource) -> Option<&Limit> {
@@ -144,7 +135,6 @@ impl Forecast {
 
 /// How each gauge differs between fresh nodes, and strays from a line. Memory wanders; things are counted.
 fn noise(gauge: Gauge) -> Noise {
-    const MIB: f64 = 1024.0 * 1024.0;
     let (relative, floor, drift) = match gauge {
         Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes => (0.02, 6.0 * MIB, 0.05),
         Gauge::MemoryErlangBytes => (0.04, 3.0 * MIB, 0.05),
@@ -176,13 +166,8 @@ pub fn plan(results: &Results) -> Result<Plan> {
     for run in runs.iter() {
         by_scenario.entry(run.origin.without(SIZE_KEY).to_string()).or_default().push(run);
     }
-    let (mut scenarios, mut refusals) = (Vec::new(), Vec::new());
-    for (scenario, runs) in by_scenario {
-        match size(scenario, &runs, request) {
-            Ok(sizing) => scenarios.push(sizing),
-            Err(refusal) => refusals.push(refusal),
-        }
-    }
+    let sized = by_scenario.into_iter().map(|(scenario, runs)| size(scenario, &runs, request));
+    let (scenarios, refusals): (Vec<_>, Vec<_>) = sized.partition_result();
     if scenarios.is_empty() {
         return Err(refusals.into_iter().next().unwrap_or_else(|| Error::run("cannot plan: no size was measured")));
     }
@@ -193,14 +178,13 @@ pub fn plan(results: &Results) -> Result<Plan> {
 fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<Sizing> {
     let (runs, unusable): (Vec<&Run>, Vec<&Run>) = attempted.iter().partition(|run| run.status == Status::Complete);
     let measured_clients: BTreeSet<_> = runs.iter().map(|run| run.shape.clients).collect();
-    if measured_clients.len() < 2 {
-        let message = format!(
-            "cannot plan {scenario}: a line needs complete runs at 2 sizes or more, and it has them at {}",
-            measured_clients.len()
-        );
+    let sizes = measured_clients.len();
+    if sizes < 2 {
+        let why = format!("a line needs complete runs at 2 sizes or more, and it has them at {sizes}");
+        let message = format!("cannot plan {scenario}: {why}");
         return Err(match unusable.first() {
-            Some(run) => {
-                Error::run(message).help(format!("{} is {}: {}", run.scenario, run.status, run.reasons.join("; ")))
+            Some(Run { scenario, status, reasons, .. }) => {
+                Error::run(message).help(format!("{scenario} is {status}: {}", reasons.join("; ")))
             }
             None => Error::input(message).help("measure several sizes, such as with --measure 500,1000,2000"),
         });
@@ -224,37 +208,31 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
     Ok(sizing)
 }
 
-fn forecasts(runs: &[&Run], clients: u64, steady: bool) -> IndexMap<String, Forecast> {
+fn forecasts(runs: &[&Run], clients: u64, steady: bool) -> IndexMap<Metric, Forecast> {
     let forecast = |metric: &Metric| {
-        let (scope, gauge) =
-            metric.gauge.filter(|(scope, gauge)| GAUGES.contains(gauge) && scope.of(*gauge).name == metric.name)?;
+        let &Metric::Gauge(scope, gauge) = metric else { return None };
         let resident = matches!(gauge, Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes);
         let noise = match scope {
-            Scope::At(Phase::Baseline) => return Some((metric.name.clone(), Forecast::level(runs, gauge, clients)?)),
-            Scope::PerWaitingMessage => None,
-            Scope::Steady => steady.then(|| steady_noise(runs)),
-            Scope::At(Phase::Declared | Phase::Deleted) if resident => {
-                Some(Noise { drift: SLACK_DRIFT, ..noise(gauge) })
-            }
-            _ => Some(noise(gauge)),
+            _ if !resident && !OTHER_GAUGES.contains(&gauge) => return None,
+            Scope::At(Phase::Baseline) => return Forecast::level(runs, gauge, clients),
+            Scope::PerWaitingMessage => return None,
+            Scope::Steady => steady.then(|| steady_noise(runs))?,
+            Scope::At(Phase::Declared | Phase::Deleted) if resident => Noise { drift: SLACK_DRIFT, ..noise(gauge) },
+            _ => noise(gauge),
         };
-        Some((metric.name.clone(), Forecast::of(runs, noise?, clients, |run| metric.read(run))?))
+        Forecast::of(runs, noise, clients, |run| metric.read(run))
     };
-    metric::all().filter_map(forecast).collect()
+    metric::all().filter_map(|metric| forecast(&metric).map(|forecast| (metric, forecast))).collect()
 }
 
 /// Each level is a figure that the plan shows elsewhere, if it shows it at all, so that no two disagree.
-fn split(runs: &[&Run], forecasts: &IndexMap<String, Forecast>, clients: u64) -> IndexMap<Cause, f64> {
+fn split(runs: &[&Run], forecasts: &IndexMap<Metric, Forecast>, clients: u64) -> IndexMap<Cause, f64> {
     let rss = Gauge::MemoryRssBytes;
-    let shown = |scope: Scope| Some(forecasts.get(&scope.of(rss).name)?.prediction.predicted);
-    let fitted = |cause: Cause| {
-        let forecast = Forecast::of(runs, noise(rss), clients, |run| cause.level(run, rss))?;
-        Some(forecast.prediction.predicted)
-    };
+    let shown = |scope: Scope| Some(forecasts.get(&Metric::Gauge(scope, rss))?.prediction.predicted);
     let level = |cause: Cause| match cause.phase() {
         Some(phase) if phase < Phase::Loaded => shown(Scope::At(phase)),
         _ if cause == Cause::PassingPeak => shown(Scope::Steady),
-        _ => fitted(cause),
+        _ => Some(Forecast::of(runs, noise(rss), clients, |run| cause.level(run, rss))?.prediction.predicted),
     };
     answer::steps(level).into_iter().collect()
 }

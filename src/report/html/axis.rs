@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::results::metric::Unit;
+use crate::results::Unit;
 
 /// As many labels as fit across a phone.
 const MOST_TICKS: usize = 5;
@@ -58,10 +58,10 @@ impl Axis {
     }
 
     /// Evenly spaced places, numbered from 0, with `margin` places free at each end.
-    pub fn places(labels: Vec<String>, margin: f64) -> Self {
-        let high = labels.len().saturating_sub(1) as f64 + margin;
-        let ticks = labels.into_iter().enumerate().map(|(index, label)| (index as f64, label));
-        Self { low: -margin, high, logarithmic: false, ticks: thinned(ticks.collect()) }
+    pub fn places(labels: impl IntoIterator<Item: ToString>, margin: f64) -> Self {
+        let ticks = Vec::from_iter(labels.into_iter().enumerate().map(|(index, it)| (index as f64, it.to_string())));
+        let high = ticks.len().saturating_sub(1) as f64 + margin;
+        Self { low: -margin, high, logarithmic: false, ticks: thinned(ticks) }
     }
 
     /// For values that are percentages of the axis already.

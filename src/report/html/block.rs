@@ -1,11 +1,15 @@
 //! The pieces that a section of the page is made of.
 
 use askama::Template;
+use itertools::Itertools;
 
 use super::axis::Percent;
 use super::chart::{Chart, LOOKS};
 use super::table::Sheet;
+use crate::analysis::comparison::{Comparison, ScenarioRuns};
+use crate::report::format;
 use crate::report::table::Table;
+use crate::results::Unit;
 
 #[derive(Template)]
 #[template(path = "block.html")]
@@ -43,6 +47,30 @@ pub struct Part {
     pub width: Percent,
 }
 
+/// The label, look and size of one part of a bar.
+pub type Share = (String, usize, f64);
+/// A bar's name and its shares.
+pub type Split = (String, Vec<Share>);
+
+impl Bars {
+    pub fn new(title: impl Into<String>, note: Option<&'static str>, unit: Unit, splits: Vec<Split>) -> Self {
+        let sum = |shares: &[Share]| shares.iter().map(|(.., size)| size).sum::<f64>();
+        let longest = splits.iter().map(|(_, shares)| sum(shares)).fold(1.0, f64::max);
+        let percent = |size: f64| Percent(size / longest * 100.0);
+        let bar = |(name, shares): Split| {
+            let total = sum(&shares);
+            let mut reached = 0.0;
+            let part = |(label, look, size): Share| {
+                let start = reached;
+                reached = (reached + size.max(0.0)).min(total);
+                Part { label, look, start: percent(start), width: percent(reached - start) }
+            };
+            Bar { name, total: format::value(total, unit), parts: shares.into_iter().map(part).collect() }
+        };
+        Self { title: title.into(), note, bars: splits.into_iter().map(bar).collect() }
+    }
+}
+
 pub fn tables(tables: impl IntoIterator<Item = Table>) -> Vec<Block> {
     tables.into_iter().map(|table| Block::Table(Sheet::of(table))).collect()
 }
@@ -60,9 +88,13 @@ pub fn overlaid<T>(
         if blocks.is_empty() {
             blocks.extend([Block::Note(note.to_owned()), Block::Charts(charts)]);
         } else {
-            let names: Vec<_> = set.iter().map(&name).collect();
-            blocks.push(Block::Folded(format!("The same for {}", names.join("; ")), vec![Block::Charts(charts)]));
+            let summary = format!("The same for {}", set.iter().map(&name).join("; "));
+            blocks.push(Block::Folded(summary, vec![Block::Charts(charts)]));
         }
     }
     blocks
+}
+
+pub fn by_scenario(note: &str, comparison: &Comparison, draw: impl Fn(&[ScenarioRuns]) -> Vec<Chart>) -> Vec<Block> {
+    overlaid(note, &comparison.scenarios, |scenario| &scenario.label, draw)
 }

@@ -1,8 +1,7 @@
 //! A line chart as inline SVG. Places are percentages and text is not scaled, so it is legible at any width.
 
-use std::fmt::Write;
-
 use askama::Template;
+use itertools::Itertools;
 
 use super::axis::{Axis, Percent};
 
@@ -124,14 +123,12 @@ impl Chart {
     }
 
     fn stroke(&self, line: &Line) -> String {
-        let mut path = String::new();
-        for unbroken in line.points.split(Option::is_none).filter(|points| !points.is_empty()) {
-            let placed: Vec<_> = unbroken.iter().flatten().map(|(x, y)| (self.across(x), self.down(y))).collect();
-            path += &polyline(extremes(&placed));
+        let stretch = |unbroken: &[Option<Xy>]| {
+            let placed = unbroken.iter().flatten().map(|(x, y)| (self.across(x), self.down(y))).collect_vec();
             // A step of no length makes a lone reading show as a dot.
-            path += "h0";
-        }
-        path
+            polyline(extremes(&placed)) + "h0"
+        };
+        line.points.split(Option::is_none).filter(|points| !points.is_empty()).map(stretch).collect()
     }
 
     fn outline(&self, line: &Line) -> String {
@@ -139,11 +136,9 @@ impl Chart {
     }
 }
 
+/// Through one point or more.
 fn polyline(points: impl Iterator<Item = (Percent, Percent)>) -> String {
-    points.fold(String::new(), |mut path, (x, y)| {
-        let _ = write!(path, "{}{x} {y}", if path.is_empty() { 'M' } else { ' ' });
-        path
-    })
+    format!("M{}", points.map(|(x, y)| format!("{x} {y}")).join(" "))
 }
 
 /// The lowest and highest point of each column, in their order, so that no spike is averaged away.

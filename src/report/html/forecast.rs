@@ -1,14 +1,15 @@
 //! A plan's charts: each peak against the clients, from the sizes measured to the size asked for.
 
+use itertools::Itertools;
 use strum::IntoEnumIterator;
 
 use super::axis::Axis;
 use super::block::{Block, overlaid};
 use super::chart::{Chart, Line, Mark, Rule, xs, ys};
 use crate::analysis::capacity::{Limit, Plan, Resource, Sizing};
-use crate::analysis::fit::{Point, Prediction};
+use crate::analysis::fit::Point;
 use crate::report::{format, plan};
-use crate::results::metric::Unit;
+use crate::results::Unit;
 
 /// The interval's edge is curved, and is drawn in this many steps.
 const STEPS: u32 = 40;
@@ -18,12 +19,8 @@ const NEAR: f64 = 3.0;
 pub fn blocks(plan: &Plan) -> Vec<Block> {
     let note = "Solid marks are the sizes that were run, on the busiest node. The hollow mark is the prediction, and \
                 the shading its interval. A limit is drawn where it is near.";
-    overlaid(
-        note,
-        &plan.scenarios,
-        |sizing| &sizing.scenario,
-        |sizings| Resource::iter().filter_map(|resource| chart(resource, sizings, plan.clients)).collect(),
-    )
+    let charts = |sizings: &[Sizing]| Resource::iter().filter_map(|it| chart(it, sizings, plan.clients)).collect();
+    overlaid(note, &plan.scenarios, |sizing| &sizing.scenario, charts)
 }
 
 fn chart(resource: Resource, sizings: &[Sizing], clients: u64) -> Option<Chart> {
@@ -31,9 +28,8 @@ fn chart(resource: Resource, sizings: &[Sizing], clients: u64) -> Option<Chart> 
     let held = sizings.iter().enumerate().filter_map(|(index, sizing)| Some((index, sizing, sizing.limit(resource)?)));
     let lines: Vec<_> = held.clone().map(|(index, sizing, limit)| line(index, sizing, limit, clients)).collect();
     let highest = ys(&lines).reduce(f64::max)?;
-    let mut limits: Vec<_> = held.filter_map(|(.., limit)| limit.limit).filter(|y| *y <= NEAR * highest).collect();
-    limits.sort_by(f64::total_cmp);
-    limits.dedup();
+    let near = held.filter_map(|(.., limit)| limit.limit).filter(|y| *y <= NEAR * highest);
+    let limits = near.sorted_by(f64::total_cmp).dedup().collect_vec();
     let (x, y) = (Axis::linear(xs(&lines), Unit::Count), Axis::linear(limits.iter().copied().chain([highest]), unit));
     let rule = |y| Rule { label: format!("{resource} {}", format::value(y, unit)), y };
     let kind = if resource == Resource::MemoryWatermark { "Steady" } else { "Peak" };
@@ -47,10 +43,10 @@ fn line(index: usize, sizing: &Sizing, limit: &Limit, clients: u64) -> Line {
         let (size, figure) = (format::counted(clients as u64, "client"), format::value(value, unit));
         Mark::new((clients, value), format!("{}, {size}: {figure} {how}", sizing.scenario))
     };
-    let prediction @ Prediction { predicted, low, high } = limit.peak.prediction;
-    let target = Point { clients: clients as f64, value: predicted };
+    let prediction = limit.peak.prediction;
+    let target = Point { clients: clients as f64, value: prediction.predicted };
     let target = mark(&target, &format!("predicted ({})", plan::interval(prediction, unit)));
-    let target = Mark { hollow: true, interval: Some((low, high)), ..target };
+    let target = Mark { hollow: true, interval: Some((prediction.low, prediction.high)), ..target };
 
     let (from, to) = (fit.points()[0].clients.min(target.at.0), clients.max(sizing.largest_measured()) as f64);
     let along = (0..=STEPS).map(|step| from + (to - from) * f64::from(step) / f64::from(STEPS)).map(|x| (x, fit.at(x)));

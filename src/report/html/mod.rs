@@ -14,13 +14,14 @@ mod timeline;
 mod workers;
 
 use askama::Template;
+use itertools::{Itertools, chain};
 
 use super::document::Document;
+use super::memory::COSTS;
 use super::table::{Table, Tone};
 use super::{details, format, headline, plan, verdicts};
 use crate::analysis::Analysis;
 use crate::error::{Context, Result};
-use crate::results::Gauge;
 use block::{Block, tables};
 
 /// A title names no more scenarios than this.
@@ -32,21 +33,15 @@ struct Page {
     title: String,
     started_at: String,
     document: Document,
-    sections: Vec<Section>,
-}
-
-struct Section {
-    title: &'static str,
-    blocks: Vec<Block>,
-}
-
-impl Section {
-    fn id(&self) -> String {
-        self.title.to_lowercase().replace(' ', "-")
-    }
+    /// Each one's title and blocks.
+    sections: Vec<(&'static str, Vec<Block>)>,
 }
 
 impl Page {
+    fn anchor(&self, title: &str) -> String {
+        title.to_lowercase().replace(' ', "-")
+    }
+
     /// The verdict, and after a failure the other reasons for it.
     fn verdict(&self) -> (&'static str, Vec<&str>) {
         let verdict = &self.document.verdict;
@@ -71,24 +66,24 @@ impl Page {
 }
 
 pub fn render(analysis: &Analysis) -> Result<String> {
-    let started_at = &analysis.results.started_at;
-    let page = Page {
-        title: title(analysis),
-        started_at: started_at
-            .parse::<jiff::Timestamp>()
-            .map_or_else(|_| started_at.clone(), |moment| moment.strftime("%-d %B %Y, %H:%M UTC").to_string()),
-        document: Document::of(analysis),
-        sections: sections(analysis),
-    };
+    let started_at = to_the_minute(&analysis.results.started_at);
+    let document = Document::of(analysis);
+    let page = Page { title: title(analysis), started_at, document, sections: sections(analysis) };
     page.render().cannot("draw report.html")
 }
 
-fn sections(analysis: &Analysis) -> Vec<Section> {
+/// `2027-01-05 21:00 UTC`, from RFC 3339. Anything else stays as it is.
+fn to_the_minute(moment: &str) -> String {
+    let minute = |_| format!("{:.16} UTC", moment.replace('T', " "));
+    humantime::parse_rfc3339(moment).map_or_else(|_| moment.to_owned(), minute)
+}
+
+fn sections(analysis: &Analysis) -> Vec<(&'static str, Vec<Block>)> {
     let comparison = &analysis.comparison;
     let planned = analysis.planned();
     let plan = planned.map(|planned| {
         let mut tables = tables(plan::tables(planned)).into_iter();
-        tables.next().into_iter().chain(forecast::blocks(planned)).chain(tables).collect()
+        chain!(tables.next(), forecast::blocks(planned), tables).collect()
     });
     let figures = match (planned, comparison.scenarios.len()) {
         (Some(_), _) => "Sizes measured",
@@ -97,41 +92,31 @@ fn sections(analysis: &Analysis) -> Vec<Section> {
     };
     let main_table = headline::table(comparison).map(|table| Table { title: String::new(), ..table });
     let glance = glance::block(comparison).filter(|_| planned.is_none());
-    let gate = analysis.gate.iter().flat_map(verdicts::gate);
-    let checkpoints = [Gauge::MemoryRssBytes, Gauge::ErlangProcesses, Gauge::FileDescriptors]
-        .into_iter()
-        .filter_map(|gauge| details::checkpoints(comparison, gauge));
+    let checkpoints = COSTS.into_iter().filter_map(|(gauge, _)| details::checkpoints(comparison, gauge));
     let sections = [
         ("Plan", plan.unwrap_or_default()),
-        (
-            figures,
-            glance.into_iter().chain(tables(main_table.into_iter().chain(details::backlog(comparison)))).collect(),
-        ),
-        ("Verdicts", tables(verdicts::thresholds(analysis).into_iter().chain(gate))),
-        ("Search", latency::against_rate(comparison).into_iter().chain(tables(details::trials(comparison))).collect()),
+        (figures, chain(glance, tables(chain(main_table, details::backlog(comparison)))).collect()),
+        ("Verdicts", tables(verdicts::tables(analysis))),
+        ("Search", chain(latency::against_rate(comparison), tables(details::trials(comparison))).collect()),
         ("Sweeps", sweep::blocks(comparison, planned.is_some())),
         ("Over time", timeline::blocks(comparison)),
         ("Where the memory went", memory::blocks(comparison)),
         ("Latency", latency::by_percentile(comparison)),
         ("Consumers", workers::blocks(comparison)),
-        ("Nodes", tables(details::nodes(comparison)).into_iter().chain(timeline::nodes(comparison)).collect()),
+        ("Nodes", chain(tables(details::nodes(comparison)), timeline::nodes(comparison)).collect()),
         ("Checkpoints", tables(checkpoints)),
         ("Message accounts", tables(details::accounts(comparison))),
         ("Settings", settings::blocks(analysis)),
     ];
-    sections
-        .into_iter()
-        .filter(|(_, blocks)| !blocks.is_empty())
-        .map(|(title, blocks)| Section { title, blocks })
-        .collect()
+    sections.into_iter().filter(|(_, blocks)| !blocks.is_empty()).collect()
 }
 
 fn title(analysis: &Analysis) -> String {
-    let names: indexmap::IndexSet<_> = analysis.results.runs.iter().map(|run| run.origin.name.clone()).collect();
+    let names = analysis.results.runs.iter().map(|run| &run.origin.name).unique().collect_vec();
     let cost = if names.len() == 1 { "costs" } else { "cost" };
-    let names = match Vec::from_iter(names) {
-        names if (1..=MOST_NAMED).contains(&names.len()) => format::list(&names),
-        names => format::counted(names.len() as u64, "scenario"),
+    let names = match names.len() {
+        1..=MOST_NAMED => format::list(names),
+        many => format::counted(many as u64, "scenario"),
     };
     match &analysis.results.plan {
         Some(request) => format!("Capacity plan for {}: {names}", format::counted(request.clients, "client")),

@@ -1,15 +1,15 @@
 //! The command that repeats the run, and the exact environment and settings: what differs first, then what is shared.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
+use itertools::{Itertools, chain};
 
 use super::block::{Block, tables};
 use crate::analysis::Analysis;
-use crate::analysis::comparison::ScenarioRuns;
+use crate::analysis::differences::align;
 use crate::report::format::{self, ABSENT};
 use crate::report::table::{Kind, Table, Tone};
-use crate::results::metric::Unit;
 use crate::results::settings::flatten;
-use crate::results::{NodeLimits, Run};
+use crate::results::{Gauge, Run};
 
 type Facts = IndexMap<String, String>;
 
@@ -21,14 +21,11 @@ pub fn blocks(analysis: &Analysis) -> Vec<Block> {
     {
         blocks.extend([Block::Heading("To repeat this run".to_owned()), Block::Command(command)]);
     }
-    let (environments, shared_environment) = compared(scenarios, environment);
-    let (settings, shared_settings) = compared(scenarios, |run| flatten(&run.settings));
-
-    let columns = scenarios.iter().map(|scenario| (scenario.label.as_str(), Kind::Text));
-    let mut differing = Table::new("What differs", [("", Kind::Label)].into_iter().chain(columns));
-    for (key, values) in settings.into_iter().chain(environments) {
-        differing.push(Tone::Plain, key, values);
-    }
+    let labels = scenarios.iter().map(|scenario| &scenario.label);
+    let mut differing = Table::labelled("What differs", [""]).with(Kind::Text, labels);
+    let runs = || scenarios.iter().map(|scenario| scenario.typical());
+    let shared_settings = shared(runs().map(|run| flatten(&run.settings)).collect(), &mut differing);
+    let shared_environment = shared(runs().map(environment).collect(), &mut differing);
     blocks.extend(tables(differing.filled()));
 
     let host = &results.host;
@@ -38,39 +35,36 @@ pub fn blocks(analysis: &Analysis) -> Vec<Block> {
         ("Operating system", host.os.clone()),
         ("CPU", host.cpu.clone()),
         ("Cores", host.cores.to_string()),
-        ("Memory", format::value(host.memory_bytes as f64, Unit::Bytes)),
+        ("Memory", format::bytes(host.memory_bytes as f64)),
     ];
-    let machine = machine.into_iter().map(|(key, value)| (key.to_owned(), value));
-    blocks
-        .extend([Block::Heading("Environment".to_owned()), Block::Facts(machine.chain(shared_environment).collect())]);
+    let environment = chain(machine.map(|(key, value)| (key.to_owned(), value)), shared_environment);
+    blocks.extend([Block::Heading("Environment".to_owned()), Block::Facts(environment.collect())]);
     if !shared_settings.is_empty() {
         let heading = if scenarios.len() > 1 { "Shared by every scenario" } else { "Scenario" };
-        blocks.extend([Block::Heading(heading.to_owned()), Block::Facts(shared_settings.into_iter().collect())]);
+        blocks.extend([Block::Heading(heading.to_owned()), Block::Facts(shared_settings)]);
     }
     blocks
 }
 
-/// The facts that differ, with a value for each scenario, and those that do not.
-fn compared(scenarios: &[ScenarioRuns], facts: fn(&Run) -> Facts) -> (IndexMap<String, Vec<String>>, Facts) {
-    let each: Vec<_> = scenarios.iter().map(|scenario| facts(scenario.typical())).collect();
-    let (mut differing, mut shared) = (IndexMap::new(), Facts::new());
-    for key in each.iter().flat_map(Facts::keys).collect::<IndexSet<_>>() {
-        let values: Vec<_> =
-            each.iter().map(|facts| facts.get(key).map_or(ABSENT, String::as_str).to_owned()).collect();
-        if values.iter().any(|value| *value != values[0]) {
-            differing.insert(key.clone(), values);
+/// The facts that every scenario has alike. Each of the others becomes a row of `differing`.
+fn shared(each: Vec<Facts>, differing: &mut Table) -> Vec<(String, String)> {
+    let mut shared = Vec::new();
+    for (key, values) in align(&each) {
+        let values = values.into_iter().map(|value| value.unwrap_or_else(|| ABSENT.to_owned())).collect_vec();
+        if !values.iter().all_equal() {
+            differing.push(Tone::Plain, key, values);
         } else if !matches!(values[0].as_str(), "" | "[]") {
-            shared.insert(key.clone(), values[0].clone());
+            shared.push((key, values[0].clone()));
         }
     }
-    (differing, shared)
+    shared
 }
 
 fn environment(run: &Run) -> Facts {
     let broker = &run.broker;
-    let limit = |of: fn(&NodeLimits) -> Option<f64>, unit| {
-        let each: IndexSet<_> = broker.nodes.iter().filter_map(of).map(|limit| format::value(limit, unit)).collect();
-        format::list(&Vec::from_iter(each))
+    let limit = |gauge: Gauge| {
+        let each = broker.nodes.iter().filter_map(|node| node.limit(gauge));
+        format::list(each.map(|limit| format::value(limit, gauge.unit())).unique())
     };
     let facts = [
         ("RabbitMQ", broker.rabbitmq_version.clone()),
@@ -78,10 +72,10 @@ fn environment(run: &Run) -> Facts {
         ("Broker", if broker.private { "fresh for each run" } else { "already running" }.to_owned()),
         ("Nodes", if broker.nodes.is_empty() { String::new() } else { broker.nodes.len().to_string() }),
         ("Read from", format::list(&broker.sources)),
-        ("Memory watermark", limit(|node| node.memory_bytes, Unit::Bytes)),
-        ("File descriptor limit", limit(|node| node.file_descriptors, Unit::Count)),
-        ("Socket limit", limit(|node| node.sockets, Unit::Count)),
-        ("Erlang process limit", limit(|node| node.erlang_processes, Unit::Count)),
+        ("Memory watermark", limit(Gauge::MemoryUsedBytes)),
+        ("File descriptor limit", limit(Gauge::FileDescriptors)),
+        ("Socket limit", limit(Gauge::Sockets)),
+        ("Erlang process limit", limit(Gauge::ErlangProcesses)),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.to_owned(), value)).collect()
 }

@@ -1,13 +1,14 @@
 //! A curve for each swept key and each figure that it moves.
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::axis::Axis;
 use super::block::{Block, overlaid};
 use super::chart::{Chart, Line, Mark, ys};
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::report::{format, headline};
-use crate::results::metric::{Metric, Unit};
+use crate::results::{Metric, Unit};
 use crate::scenario::SIZE_KEY;
 
 /// A figure whose greatest value is less than this many times its least gets no chart, unless it is the headline.
@@ -20,10 +21,10 @@ type Curve<'a> = (String, IndexMap<&'a str, &'a ScenarioRuns<'a>>);
 
 /// A plan draws its own sizes.
 pub fn blocks(comparison: &Comparison, planned: bool) -> Vec<Block> {
-    let keys: IndexSet<_> =
-        comparison.scenarios.iter().flat_map(|scenario| scenario.typical().origin.sweep.keys()).collect();
+    let note = "A figure that hardly moves has no chart. With 3 repeats or more, whiskers are confidence intervals.";
+    let keys = comparison.scenarios.iter().flat_map(|scenario| scenario.typical().origin.sweep.keys()).unique();
     let mut blocks = Vec::new();
-    for key in keys.into_iter().filter(|key| !planned || *key != SIZE_KEY) {
+    for key in keys.filter(|key| !planned || *key != SIZE_KEY) {
         let mut curves = IndexMap::<String, IndexMap<_, _>>::new();
         for scenario in &comparison.scenarios {
             let origin = &scenario.typical().origin;
@@ -32,17 +33,11 @@ pub fn blocks(comparison: &Comparison, planned: bool) -> Vec<Block> {
             }
         }
         let curves: Vec<Curve> = curves.into_iter().filter(|(_, points)| points.len() > 1).collect();
-        let note =
-            "A figure that hardly moves has no chart. With 3 repeats or more, whiskers are confidence intervals.";
-        let drawn = overlaid(
-            note,
-            &curves,
-            |(name, _)| name,
-            |curves| {
-                let rows = headline::rows(comparison).into_iter().enumerate();
-                rows.filter_map(|(index, (title, metric))| chart(key, &title, metric, curves, index == 0)).collect()
-            },
-        );
+        let charts = |curves: &[Curve]| {
+            let rows = headline::rows(comparison).into_iter().enumerate();
+            rows.filter_map(|(index, (title, metric))| chart(key, &title, &metric, curves, index == 0)).collect()
+        };
+        let drawn = overlaid(note, &curves, |(name, _)| name, charts);
         blocks.extend((!drawn.is_empty()).then(|| Block::Heading(format!("Against {key}"))));
         blocks.extend(drawn);
     }
@@ -55,8 +50,8 @@ fn chart(key: &str, title: &str, metric: &Metric, curves: &[Curve], always: bool
     let line = |(index, (name, points)): (usize, &Curve)| {
         let mark = |(value, place): (&&str, &f64)| {
             let scenario = points.get(value)?;
-            let figure = scenario.estimate(|run| metric.read(run))?;
-            let tooltip = format!("{}: {}", scenario.label, format::estimate(figure, metric.unit));
+            let figure = scenario.estimate(metric)?;
+            let tooltip = format!("{}: {}", scenario.label, format::estimate(figure, metric.unit()));
             let interval = figure.interval.map(|interval| (interval.low, interval.high));
             Some(Mark { interval, ..Mark::new((*place, figure.value), tooltip) })
         };
@@ -66,11 +61,11 @@ fn chart(key: &str, title: &str, metric: &Metric, curves: &[Curve], always: bool
     };
     let lines: Vec<_> = curves.iter().enumerate().map(line).collect();
     let (least, greatest) = (ys(&lines).reduce(f64::min)?, ys(&lines).reduce(f64::max)?);
-    let y = if metric.unit == Unit::Milliseconds && least > 0.0 && greatest > WIDE * least {
-        Axis::logarithmic(ys(&lines), metric.unit)
+    let y = if metric.unit() == Unit::Milliseconds && least > 0.0 && greatest > WIDE * least {
+        Axis::logarithmic(ys(&lines), metric.unit())
     } else {
         let tops = lines.iter().flat_map(|line| &line.marks).filter_map(|mark| Some(mark.interval?.1));
-        Axis::linear(ys(&lines).chain(tops), metric.unit)
+        Axis::linear(ys(&lines).chain(tops), metric.unit())
     };
     Chart::new(title, key, x, y, lines).filter(|_| always || greatest > MOVED * least)
 }
@@ -86,9 +81,6 @@ fn x_axis(values: &IndexSet<&str>) -> (Axis, Vec<f64>) {
             (Axis::logarithmic(numbers.iter().copied(), Unit::Count), numbers)
         }
         Some(numbers) => (Axis::linear(numbers.iter().copied(), Unit::Count), numbers),
-        None => {
-            let axis = Axis::places(values.iter().map(|value| (*value).to_owned()).collect(), 0.3);
-            (axis, (0..values.len()).map(|place| place as f64).collect())
-        }
+        None => (Axis::places(values, 0.3), (0..values.len()).map(|place| place as f64).collect()),
     }
 }

@@ -1,6 +1,7 @@
 //! A table laid out for a page: a ratio shares its figure's cell, and a wide table goes on below.
 
 use askama::Template;
+use itertools::Itertools;
 
 use crate::report::table::{Kind, Row, Table};
 
@@ -20,9 +21,7 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn of(table: Table) -> Self {
-        let of_kind = |wanted: fn(Kind) -> bool| {
-            (0..table.columns.len()).filter(|index| wanted(table.columns[*index].kind)).collect::<Vec<_>>()
-        };
+        let of_kind = |wanted: fn(Kind) -> bool| table.columns.iter().positions(|it| wanted(it.kind)).collect_vec();
         let labels = of_kind(|kind| kind == Kind::Label);
         let values = of_kind(|kind| matches!(kind, Kind::Figure | Kind::Text));
         let each = values.len().div_ceil(values.len().div_ceil(MOST_COLUMNS).max(1)).max(1);

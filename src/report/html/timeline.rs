@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::axis::{Axis, Percent};
-use super::block::{Block, overlaid};
+use super::block::{Block, by_scenario, overlaid};
 use super::chart::{Band, Chart, Line, Xy, ys};
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
-use crate::report::details::gauge_name;
 use crate::report::format;
-use crate::results::metric::Unit;
-use crate::results::{Gauge, Phase, Row, Run, Series, Signal, Status};
+use crate::results::{Gauge, NodeLimits, Phase, Row, Run, Series, Signal, Status, Unit};
 
 /// The least width of a phase, in percent: room for its name.
 const NARROWEST: f64 = 8.0;
@@ -18,47 +16,21 @@ const TICK_ROOM: f64 = 17.0;
 /// A step between samples this many times the usual one is a gap.
 const GAP_STEPS: f64 = 4.0;
 
-#[derive(Clone, Copy)]
-enum Reading {
-    Gauge(Gauge),
-    Signal(Signal, &'static str, Unit),
-}
+/// A chart's title, its unit, and its value in the rows of one sample.
+type Reading = (&'static str, Unit, fn(&[Row]) -> Option<f64>);
 
 const READINGS: [Reading; 8] = [
-    Reading::Gauge(Gauge::MemoryRssBytes),
-    Reading::Gauge(Gauge::ErlangProcesses),
-    Reading::Gauge(Gauge::FileDescriptors),
-    Reading::Signal(Signal::BrokerCpuPercent, "Broker CPU, of one core", Unit::Percent),
-    Reading::Signal(Signal::PublishedPerS, "Messages published a second", Unit::PerSecond),
-    Reading::Signal(Signal::AckedPerS, "Messages acked a second", Unit::PerSecond),
-    Reading::Gauge(Gauge::QueueDepth),
-    Reading::Signal(Signal::OldestWaitingS, "Age of the oldest waiting message", Unit::Seconds),
+    ("Memory (RSS)", Unit::Bytes, |rows| Series::gauge(rows, Gauge::MemoryRssBytes)),
+    ("Erlang processes", Unit::Count, |rows| Series::gauge(rows, Gauge::ErlangProcesses)),
+    ("File descriptors", Unit::Count, |rows| Series::gauge(rows, Gauge::FileDescriptors)),
+    ("Broker CPU, of one core", Unit::Percent, |rows| Series::signal(rows, Signal::BrokerCpuPercent)),
+    ("Messages published a second", Unit::PerSecond, |rows| Series::signal(rows, Signal::PublishedPerS)),
+    ("Messages acked a second", Unit::PerSecond, |rows| Series::signal(rows, Signal::AckedPerS)),
+    ("Queue depth", Unit::Count, |rows| Series::gauge(rows, Gauge::QueueDepth)),
+    ("Age of the oldest waiting message", Unit::Seconds, |rows| Series::signal(rows, Signal::OldestWaitingS)),
 ];
 /// Those that belong to a node.
 const NODE_READINGS: usize = 4;
-
-impl Reading {
-    fn title(self) -> String {
-        match self {
-            Self::Gauge(gauge) => gauge_name(gauge),
-            Self::Signal(_, title, _) => title.to_owned(),
-        }
-    }
-
-    fn unit(self) -> Unit {
-        match self {
-            Self::Gauge(gauge) => gauge.unit(),
-            Self::Signal(.., unit) => unit,
-        }
-    }
-
-    fn of(self, rows: &[Row]) -> Option<f64> {
-        match self {
-            Self::Gauge(gauge) => Series::gauge(rows, gauge),
-            Self::Signal(signal, ..) => Series::signal(rows, signal),
-        }
-    }
-}
 
 /// When each phase of a run began and ended. A run that was cut short has samples in a phase that never ended.
 fn spans(run: &Run) -> BTreeMap<Phase, (f64, f64)> {
@@ -109,10 +81,8 @@ impl Bands {
             for sample in in_phase {
                 let at = sample[0].elapsed_s;
                 let skipped = |from: Phase| self.0.keys().any(|between| from < *between && *between < phase);
-                let broken = |row: &Row| {
-                    if row.phase == phase { at - row.elapsed_s > longest_step } else { skipped(row.phase) }
-                };
-                placed.extend(previous.is_some_and(broken).then_some(None));
+                let late = |row: &Row| row.phase == phase && at - row.elapsed_s > longest_step;
+                placed.extend(previous.is_some_and(|row| late(row) || skipped(row.phase)).then_some(None));
                 let share = if end > start { (at - start) / (end - start) } else { 0.5 };
                 placed.push(Some((band.start.0 + share * band.width.0, *sample)));
                 previous = Some(&sample[0]);
@@ -121,7 +91,7 @@ impl Bands {
         placed
     }
 
-    fn chart(&self, title: String, unit: Unit, mut lines: Vec<Line>) -> Option<Chart> {
+    fn chart(&self, title: &str, unit: Unit, mut lines: Vec<Line>) -> Option<Chart> {
         for line in &mut lines {
             let peak = line.extent().map(|(_, y)| y).reduce(f64::max);
             line.tooltip += &format!(": peak {}", format::optional(peak, unit));
@@ -173,14 +143,14 @@ fn trace(placed: &[Option<(f64, &[Row])>], read: impl Fn(&[Row]) -> Option<f64>)
 pub fn blocks(comparison: &Comparison) -> Vec<Block> {
     let mut note =
         "Each band is one phase, on a scale of its own. Above it is its length, or the time into it.".to_owned();
-    if comparison.scenarios.iter().map(|scenario| scenario.runs.len()).sum::<usize>() > 1 {
+    if comparison.runs().count() > 1 {
         note += " Every run is stretched to fill each band, so that like phases line up.";
     }
-    if comparison.scenarios.iter().any(|scenario| scenario.runs.len() > 1) {
+    if comparison.repeated() {
         note += " Faint lines are the other repeats.";
     }
     note += " A break in a line is a time with no reading, or a phase that the scenario does not have.";
-    overlaid(&note, &comparison.scenarios, |scenario| &scenario.label, charts)
+    by_scenario(&note, comparison, charts)
 }
 
 fn charts(scenarios: &[ScenarioRuns]) -> Vec<Chart> {
@@ -191,8 +161,8 @@ fn charts(scenarios: &[ScenarioRuns]) -> Vec<Chart> {
             let status = if run.status == Status::Complete { String::new() } else { format!(" ({})", run.status) };
             let name = format!("{}{status}", scenario.label);
             let placed = bands.place(run);
-            for (reading, lines) in READINGS.iter().zip(&mut lines) {
-                let mut line = Line { points: trace(&placed, |rows| reading.of(rows)), ..Line::named(&name, index) };
+            for ((.., read), lines) in READINGS.iter().zip(&mut lines) {
+                let mut line = Line { points: trace(&placed, read), ..Line::named(&name, index) };
                 if !std::ptr::eq(*run, scenario.typical()) {
                     (line.name, line.tooltip) = (None, format!("{name}, repeat {}", run.repeat));
                 }
@@ -200,40 +170,31 @@ fn charts(scenarios: &[ScenarioRuns]) -> Vec<Chart> {
             }
         }
     }
-    READINGS
-        .iter()
-        .zip(lines)
-        .filter_map(|(reading, lines)| bands.chart(reading.title(), reading.unit(), lines))
-        .collect()
+    READINGS.into_iter().zip(lines).filter_map(|((title, unit, _), lines)| bands.chart(title, unit, lines)).collect()
 }
 
 /// For each scenario that ran on a cluster, its nodes apart.
 pub fn nodes(comparison: &Comparison) -> Vec<Block> {
-    let mut blocks = Vec::new();
-    for scenario in comparison.scenarios.iter().filter(|scenario| scenario.typical().broker.nodes.len() > 1) {
+    let clusters = comparison.scenarios.iter().filter(|scenario| scenario.typical().broker.nodes.len() > 1);
+    let blocks = clusters.flat_map(|scenario| {
         let run = scenario.typical();
-        let bands = Bands::over([run]);
-        let placed = bands.place(run);
         let note = format!("The nodes of {}, in repeat {}.", scenario.label, run.repeat);
-        blocks.extend(overlaid(
-            &note,
-            &run.broker.nodes,
-            |node| &node.name,
-            |nodes| {
-                let chart = |reading: &Reading| {
-                    let lines = nodes.iter().enumerate().map(|(index, node)| {
-                        let own = |rows: &[Row]| {
-                            reading.of(std::slice::from_ref(rows.iter().find(|row| row.node == node.name)?))
-                        };
-                        Line { points: trace(&placed, own), ..Line::named(&node.name, index) }
-                    });
-                    bands.chart(format!("{} by node", reading.title()), reading.unit(), lines.collect())
-                };
-                READINGS[..NODE_READINGS].iter().filter_map(chart).collect()
-            },
-        ));
-    }
-    blocks
+        overlaid(&note, &run.broker.nodes, |node| &node.name, |nodes| node_charts(run, nodes))
+    });
+    blocks.collect()
+}
+
+fn node_charts(run: &Run, nodes: &[NodeLimits]) -> Vec<Chart> {
+    let bands = Bands::over([run]);
+    let placed = bands.place(run);
+    let chart = |&(title, unit, read): &Reading| {
+        let lines = nodes.iter().enumerate().map(|(index, node)| {
+            let own = |rows: &[Row]| read(std::slice::from_ref(rows.iter().find(|row| row.node == node.name)?));
+            Line { points: trace(&placed, own), ..Line::named(&node.name, index) }
+        });
+        bands.chart(&format!("{title} by node"), unit, lines.collect())
+    };
+    READINGS[..NODE_READINGS].iter().filter_map(chart).collect()
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ pub use words::{cautions, paragraphs};
 use super::{csv, format};
 use crate::analysis::capacity::{Limit, Plan, Resource, Sizing};
 use crate::analysis::fit::Prediction;
-use crate::results::metric::Unit;
+use crate::results::Unit;
 
 pub fn csv(plan: &Plan) -> Vec<u8> {
     let mut records = vec![csv::header(&["scenario", "clients", "metric", "predicted", "low", "high"])];
@@ -18,11 +18,11 @@ pub fn csv(plan: &Plan) -> Vec<u8> {
             let labels = [csv::text(&sizing.scenario), plan.clients.to_string(), metric.to_owned()];
             records.push([labels, figures.map(csv::number)].concat());
         };
-        let forecasts = sizing.forecasts.iter().map(|(metric, forecast)| (metric.as_str(), forecast));
-        for (metric, forecast) in forecasts.chain(watched(sizing).map(|it| ("steady.node_memory_used_bytes", &it.peak)))
-        {
+        let forecasts = sizing.forecasts.iter().map(|(metric, forecast)| (metric.to_string(), forecast));
+        let watched = watched(sizing).map(|limit| ("steady.node_memory_used_bytes".to_owned(), &limit.peak));
+        for (metric, forecast) in forecasts.chain(watched) {
             let Prediction { predicted, low, high } = forecast.prediction;
-            push(metric, [predicted, low, high].map(Some));
+            push(&metric, [predicted, low, high].map(Some));
         }
         for (cause, bytes) in &sizing.memory_by_cause {
             push(&format!("part.{cause}_bytes"), [Some(*bytes), None, None]);

@@ -1,53 +1,38 @@
 //! A plan in words: whether the clients fit, what to provision, what was assumed, and what to doubt.
 
-use indexmap::IndexMap;
+use itertools::{Itertools, chain};
 
 use super::{gibibytes, interval, roughly, watched};
 use crate::analysis::capacity::{Caution, Limit, Plan, Provision, Sizing, TRUSTED_REACH, Traffic};
 use crate::analysis::fit::Prediction;
-use crate::report::format::{self, counted, list};
+use crate::report::format::{self, bytes, counted, list, rate};
 use crate::report::memory;
-use crate::report::table::Tone;
-use crate::report::verdicts::Finding;
-use crate::results::metric::Unit;
+use crate::results::Unit;
 
 /// What the plan rests on, a paragraph for each scenario, and last what to provision.
 pub fn paragraphs(plan: &Plan) -> Vec<String> {
-    let paragraph = |sizing| {
-        let sentences = [Some(verdict(sizing, plan.clients)), steady(sizing), first_limit(sizing), unknown(sizing)];
-        sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
-    };
+    let outage = plan.outage_s.map(format::duration);
     let mut grounds = shared(plan, |sizing| vec![basis(sizing)]);
-    grounds.extend(
-        plan.outage_s.map(|outage_s| {
-            format!("The runs held the backlog of a consumer outage of {}.", format::duration(outage_s))
-        }),
-    );
+    grounds.extend(outage.map(|length| format!("The runs held the backlog of a consumer outage of {length}.")));
     grounds.extend(shared(plan, |sizing| vec![headroom(sizing)]));
-    let remedies = shared(plan, |sizing| memory::remedies(&Vec::from_iter(sizing.memory_by_cause.clone())));
+    let outlooks = plan.scenarios.iter().map(|sizing| {
+        chain!([verdict(sizing, plan.clients)], steady(sizing), first_limit(sizing), unknown(sizing)).collect_vec()
+    });
+    let remedies = shared(plan, |sizing| memory::remedies(sizing.memory_by_cause.clone()).map_into().collect());
     let provisions = shared(plan, |sizing| Vec::from_iter(provision(sizing)));
-    let paragraphs = [grounds.join(" ")].into_iter().chain(plan.scenarios.iter().map(paragraph));
-    paragraphs.chain([remedies.join(" "), provisions.join(" ")]).filter(|text| !text.is_empty()).collect()
+    let paragraphs = chain!([grounds], outlooks, [remedies, provisions]);
+    paragraphs.filter(|sentences| !sentences.is_empty()).map(|sentences| sentences.join(" ")).collect()
 }
 
 /// The reasons to doubt it.
-pub fn cautions(plan: &Plan) -> Vec<Finding> {
-    let cautions = shared(plan, |sizing| sizing.cautions.iter().map(|it| caution(it, plan.clients)).collect());
-    cautions.into_iter().map(|text| Finding { tone: Tone::Doubtful, text }).collect()
+pub fn cautions(plan: &Plan) -> Vec<String> {
+    shared(plan, |sizing| sizing.cautions.iter().map(|it| caution(it, plan.clients)).collect())
 }
 
 /// Each scenario's sentences. One that is not true of them all names those that it is true of.
 fn shared(plan: &Plan, sentences: impl Fn(&Sizing) -> Vec<String>) -> Vec<String> {
-    let mut holders = IndexMap::<String, Vec<String>>::new();
-    for sizing in &plan.scenarios {
-        for sentence in sentences(sizing) {
-            holders.entry(sentence).or_default().push(sizing.scenario.clone());
-        }
-    }
-    let attributed = |(sentence, names): (String, Vec<String>)| {
-        if names.len() == plan.scenarios.len() { sentence } else { format!("{}: {sentence}", list(&names)) }
-    };
-    holders.into_iter().map(attributed).collect()
+    let said = plan.scenarios.iter().map(|sizing| (sizing.scenario.as_str(), sentences(sizing)));
+    format::attributed(&said.collect_vec(), |names| list(names))
 }
 
 fn verdict(sizing: &Sizing, clients: u64) -> String {
@@ -73,14 +58,12 @@ fn verdict(sizing: &Sizing, clients: u64) -> String {
 }
 
 fn steady(sizing: &Sizing) -> Option<String> {
-    let bytes = |prediction: Prediction| {
-        format!("{} ({})", format::value(prediction.predicted, Unit::Bytes), interval(prediction, Unit::Bytes))
-    };
+    let predicted = |it: Prediction| format!("{} ({})", bytes(it.predicted), interval(it, Unit::Bytes));
     let watched = watched(sizing).map(|limit| {
         let node = if sizing.nodes > 1 { " on the busiest node" } else { "" };
-        format!(", and what the alarm watches{node} {}", bytes(limit.peak.prediction))
+        format!(", and what the alarm watches{node} {}", predicted(limit.peak.prediction))
     });
-    Some(format!("Its memory reaches about {}{}.", bytes(sizing.steady()?.prediction), watched.unwrap_or_default()))
+    Some(format!("Its memory reaches about {}{}.", predicted(sizing.steady()?.prediction), watched.unwrap_or_default()))
 }
 
 fn first_limit(sizing: &Sizing) -> Option<String> {
@@ -97,31 +80,25 @@ fn first_limit(sizing: &Sizing) -> Option<String> {
     } else {
         format!("at about {} clients, and at {} at the earliest", roughly(reached), roughly(earliest))
     };
-    Some(format!(
-        "The first limit reached is the {}{} of {}, {when}.",
-        if first.described { "" } else { "measured broker's " },
-        first.resource,
-        format::value(first.limit?, first.resource.gauge().unit()),
-    ))
+    let whose = if first.described { "" } else { "measured broker's " };
+    let limit = format::value(first.limit?, first.resource.gauge().unit());
+    Some(format!("The first limit reached is the {whose}{} of {limit}, {when}.", first.resource))
 }
 
 fn unknown(sizing: &Sizing) -> Option<String> {
-    let unknown = sizing.limits.iter().filter(|limit| limit.limit.is_none());
-    let names: Vec<_> = unknown.map(|limit| limit.resource.to_string()).collect();
-    (!names.is_empty())
-        .then(|| format!("The broker did not report its {}; --memory and --fds describe a node.", list(&names)))
+    let names = list(sizing.limits.iter().filter(|limit| limit.limit.is_none()).map(|limit| limit.resource));
+    (!names.is_empty()).then(|| format!("The broker did not report its {names}; --memory and --fds describe a node."))
 }
 
 fn provision(sizing: &Sizing) -> Option<String> {
     let Provision { memory_bytes, watermark_bytes, watermark, .. } = sizing.provision;
-    let memory = memory_bytes.zip(watermark_bytes).map(|(memory, alarm)| {
-        let alarm = format::value(alarm, Unit::Bytes);
-        format!("{} of RAM, with vm_memory_high_watermark.relative = {watermark} ({alarm}),", gibibytes(memory))
+    let memory = memory_bytes.map(gibibytes).zip(watermark_bytes.map(bytes)).map(|(memory, alarm)| {
+        format!("{memory} of RAM, with vm_memory_high_watermark.relative = {watermark} ({alarm}),")
     });
     let descriptors = sizing.provision.file_descriptors.map(|count| format!("ulimit -n {count}"));
-    let needs: Vec<_> = memory.into_iter().chain(descriptors).collect();
+    let needs = list(chain(memory, descriptors));
     let each = if sizing.nodes > 1 { format!(" for each of the {} nodes", sizing.nodes) } else { String::new() };
-    (!needs.is_empty()).then(|| format!("Provision at least {}{each}.", list(&needs)))
+    (!needs.is_empty()).then(|| format!("Provision at least {needs}{each}."))
 }
 
 fn basis(sizing: &Sizing) -> String {
@@ -135,33 +112,32 @@ fn basis(sizing: &Sizing) -> String {
         }
         Traffic::Fixed { rate_per_s } => format!(
             "traffic fixed{}, however many the clients (load.rate_per_client makes it grow)",
-            rate_per_s.map(|rate| format!(" at {}", format::value(rate, Unit::PerSecond))).unwrap_or_default()
+            rate_per_s.map(|per_s| format!(" at {}", rate(per_s))).unwrap_or_default()
         ),
         Traffic::Scaled { rate_per_s, at_clients } => format!(
-            "traffic fixed at {} for {}. Each size had its part of that, since a busier queue costs more, and a limit at another size takes the same traffic for each client",
-            format::value(rate_per_s, Unit::PerSecond),
+            "traffic fixed at {} for {}. Each size had its part of that, since a busier queue costs more, and a limit \
+             at another size takes the same traffic for each client",
+            rate(rate_per_s),
             counted(at_clients, "client")
         ),
-        Traffic::Grows { rate_per_client_per_s } => format!(
-            "traffic that grew with the clients, at {} for each",
-            format::value(rate_per_client_per_s, Unit::PerSecond)
-        ),
+        Traffic::Grows { rate_per_client_per_s: each } => {
+            format!("traffic that grew with the clients, at {} for each", rate(each))
+        }
     };
     format!("Fitted on {}, with {traffic}.", sizes(&sizing.measured_clients))
 }
 
 fn headroom(sizing: &Sizing) -> String {
-    let percent = |share: f64| format::value(share * 100.0, Unit::Percent);
+    let memory = format::value(sizing.provision.memory_headroom * 100.0, Unit::Percent);
+    let descriptors = format::value(sizing.provision.file_descriptor_headroom * 100.0, Unit::Percent);
     format!(
-        "What to provision is the top of the interval plus headroom: {} below the memory watermark, and {} for \
-         descriptors.",
-        percent(sizing.provision.memory_headroom),
-        percent(sizing.provision.file_descriptor_headroom),
+        "What to provision is the top of the interval plus headroom: {memory} below the memory watermark, and \
+         {descriptors} for descriptors."
     )
 }
 
 fn sizes<'a>(clients: impl IntoIterator<Item = &'a u64>) -> String {
-    format!("{} clients", list(&clients.into_iter().copied().map(format::count).collect::<Vec<_>>()))
+    format!("{} clients", list(clients.into_iter().copied().map(format::count)))
 }
 
 fn caution(caution: &Caution, clients: u64) -> String {
@@ -179,7 +155,7 @@ fn caution(caution: &Caution, clients: u64) -> String {
         Caution::NotOnALine { resources } => format!(
             "The points for {} do not lie on a line, so the interval is widened to cover the bend. \
              Measure nearer to {}.",
-            list(&resources.iter().map(|resource| resource.usage().to_owned()).collect::<Vec<_>>()),
+            list(resources.iter().map(|resource| resource.usage())),
             counted(clients, "client"),
         ),
         Caution::Vague => "Memory differs little between the sizes next to its noise, so its interval is wide. \
@@ -189,7 +165,10 @@ fn caution(caution: &Caution, clients: u64) -> String {
             "The broker held publishers back at {}, so the full traffic may need more than is predicted.",
             sizes(at_clients)
         ),
-        Caution::BusierQueues => "Every size had the same traffic, so its queues were busier than they will be, and memory under load may be predicted far too high. Planning from the scenario scales the traffic.".to_owned(),
+        Caution::BusierQueues => "Every size had the same traffic, so its queues were busier than they will be, and \
+                                  memory under load may be predicted far too high. Planning from the scenario scales \
+                                  the traffic."
+            .to_owned(),
         Caution::SharedBroker => "The broker was not started afresh for each size, so totals include its other \
                                   users and memory left from the size before."
             .to_owned(),

@@ -95,11 +95,10 @@ impl Statistics {
             if replaced { config.iter().filter_map(retention).collect() } else { usual }
         };
         let interval_ms = config.get("collect_statistics_interval").and_then(|text| text.parse::<f64>().ok());
+        let is = |key: &str, value: &str| config.get(key).is_some_and(|set| set == value);
         Self {
-            collector: config.get("management_agent.disable_metrics_collector").is_none_or(|off| off != "true")
-                && config
-                    .get("deprecated_features.permit.management_metrics_collection")
-                    .is_none_or(|on| on != "false"),
+            collector: !is("management_agent.disable_metrics_collector", "true")
+                && !is("deprecated_features.permit.management_metrics_collection", "false"),
             rates: config.get("management.rates_mode").and_then(|mode| mode.parse().ok()).unwrap_or(usual.rates),
             interval_s: interval_ms.map_or(usual.interval_s, |milliseconds| milliseconds / 1000.0),
             basic: section("basic", usual.basic),
@@ -138,14 +137,10 @@ fn series(&Traffic { group: run, depth_per_queue }: &Traffic, statistics: &Stati
 
     add(run.shape.connections as f64, 3, reports_per_s, Rates::None);
     let publishers = run.publishers() as f64;
-    for (values, kept_from) in [(1, Rates::None), (4, Rates::Basic), (4, Rates::Detailed)] {
-        add(
-            publishers,
-            values,
-            reports_per_s.min(run.figure_or_0(Figure::PublishedRate) / publishers.max(1.0)),
-            kept_from,
-        );
-    }
+    let published = reports_per_s.min(run.figure_or_0(Figure::PublishedRate) / publishers.max(1.0));
+    add(publishers, 1, published, Rates::None);
+    add(publishers, 4, published, Rates::Basic);
+    add(publishers, 4, published, Rates::Detailed);
     let consumers_each = run.shape.consumers as f64 / run.shape.queues.max(1) as f64;
     let (classic, stream) = (run.queue_type() == "classic", run.queue_type() == "stream");
     for (queues, rate) in run.queue_rates() {
@@ -181,12 +176,8 @@ pub(super) fn bytes_to_come(run: &Run, load: &Load, statistics: &Statistics) -> 
         };
         series.count * kept.iter().map(to_come).sum::<f64>()
     };
-    let kept = load
-        .groups
-        .iter()
-        .flat_map(|traffic| series(traffic, statistics))
-        .filter(|series| series.kept_from <= statistics.rates);
-    let tables = kept.map(words).sum::<f64>() * WORD_BYTES;
+    let all = load.groups.iter().flat_map(|traffic| series(traffic, statistics));
+    let tables = all.filter(|series| series.kept_from <= statistics.rates).map(words).sum::<f64>() * WORD_BYTES;
     let objects = (run.shape.queues + run.shape.channels + run.shape.connections) as f64;
     tables + load.unsettled() * (HEAP_BYTES_PER_OBJECT * objects + HEAP_BYTES * load.busy_nodes)
 }

@@ -37,13 +37,12 @@ fn held_after(seconds: f64, &Traffic { group, depth_per_queue }: &Traffic, frees
 
 pub(super) fn bytes_to_come(run: &Run, load: &Load) -> f64 {
     let (nodes, frees_at_snapshots) = (run.broker.nodes.len().max(1), run.broker.version().frees_log_at_snapshots());
+    let quorum = || load.groups.iter().filter(|traffic| traffic.group.queue_type() == "quorum");
     let bytes_after = |seconds: f64| {
+        let held = |traffic| held_after(seconds, traffic, frees_at_snapshots);
         let bytes = |overhead: f64| {
-            let quorum = load.groups.iter().filter(|traffic| traffic.group.queue_type() == "quorum");
-            let bytes = quorum.map(|traffic| {
-                held_after(seconds, traffic, frees_at_snapshots) * (traffic.group.mean_message_bytes() + overhead)
-            });
-            nodes.min(MEMBERS) as f64 * bytes.sum::<f64>()
+            let each = quorum().map(|traffic| held(traffic) * (traffic.group.mean_message_bytes() + overhead));
+            nodes.min(MEMBERS) as f64 * each.sum::<f64>()
         };
         bytes(MEMORY_OVERHEAD_BYTES) * (nodes as f64 * run.log_bytes() / bytes(FILE_OVERHEAD_BYTES).max(1.0)).min(1.0)
     };

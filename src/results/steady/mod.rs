@@ -7,9 +7,7 @@ mod log;
 
 pub use history::{Rates, Statistics};
 
-use super::{Figure, Gauge, Phase, Run, Series, Timing};
-
-const MIB: f64 = 1024.0 * 1024.0;
+use super::{Figure, Gauge, MIB, Phase, Run, Series, Timing};
 
 /// A trickle of traffic counts for what it does in this long.
 const HORIZON_S: f64 = 24.0 * 3600.0;
@@ -95,9 +93,7 @@ impl Run {
         let phase = fullest.map(|checkpoint| checkpoint.phase).filter(|phase| *phase > Phase::Baseline);
         let phase = phase.filter(|phase| *phase == Phase::Loaded || !self.has_load()).ok_or(Unsteady::NotMeasured)?;
         let loaded = if phase == Phase::Loaded { self.peak_in(rss, |it| it == phase) } else { self.gauge(phase, rss) };
-        let (Some(loaded), Some(peak)) = (loaded, self.peak(rss)) else {
-            return Err(Unsteady::NotMeasured);
-        };
+        let (loaded, peak) = loaded.zip(self.peak(rss)).ok_or(Unsteady::NotMeasured)?;
         let load = self.steady_load()?;
         let baseline = self.gauge(Phase::Baseline, rss).unwrap_or(loaded);
 
@@ -113,19 +109,10 @@ impl Run {
         // A used node fills the memory that it holds spare before it takes more.
         let spare = self.gauge(Phase::Baseline, Gauge::MemoryErlangBytes).filter(|_| !self.broker.private);
         let spare = spare.map_or(0.0, |in_use| (baseline - in_use).max(0.0));
-        Ok(Steady {
-            loaded,
-            settling,
-            history,
-            log,
-            bytes: peak.max(loaded + to_come),
-            low: peak.max(loaded + to_come - margin - unread - spare),
-            high: peak.max(loaded + to_come + margin + unread),
-        })
-    }
-
-    fn figure_or_0(&self, figure: Figure) -> f64 {
-        self.figures.get(&figure).copied().unwrap_or(0.0)
+        let bytes = peak.max(loaded + to_come);
+        let low = peak.max(loaded + to_come - margin - unread - spare);
+        let high = peak.max(loaded + to_come + margin + unread);
+        Ok(Steady { loaded, settling, history, log, bytes, low, high })
     }
 
     /// The broker gives one depth for all groups. Each has a part of it by Little's law, and by what it left behind.
@@ -136,11 +123,8 @@ impl Run {
             1.0 + group.figure_or_0(Figure::PublishedRate) * wait_s + left as f64
         };
         let total: f64 = self.parts().iter().map(weight).sum();
-        let traffic = |group| Traffic {
-            group,
-            depth_per_queue: depth * weight(group) / total / group.shape.queues.max(1) as f64,
-        };
-        self.parts().iter().map(traffic).collect()
+        let per_queue = |group: &Run| depth * weight(group) / total / group.shape.queues.max(1) as f64;
+        self.parts().iter().map(|group| Traffic { group, depth_per_queue: per_queue(group) }).collect()
     }
 
     fn steady_load(&self) -> Result<Load<'_>, Unsteady> {
@@ -152,9 +136,9 @@ impl Run {
         if figure(Figure::BlockedTime) > 0.0 {
             return Err(Unsteady::HeldBack);
         }
-        let left = self.gauge(Phase::Drained, Gauge::Queues).zip(self.gauge(Phase::Declared, Gauge::Queues));
+        let left = self.change(Gauge::Queues, Phase::Declared, Phase::Drained);
         let abandoned = figure(Figure::AbandonedQueues);
-        if abandoned > 0.0 && left.is_none_or(|(after, before)| after - before >= abandoned) {
+        if abandoned > 0.0 && left.is_none_or(|left| left >= abandoned) {
             return Err(Unsteady::QueuesPileUp);
         }
 
@@ -180,9 +164,8 @@ impl Run {
             return Err(Unsteady::BacklogGrows { per_s: gain / (length_s / 4.0) });
         }
         let others = self.gauge(Phase::Baseline, Gauge::QueueDepth).unwrap_or(0.0);
-        let start = self.phases.iter().find(|span| span.phase == Phase::Loaded);
         Ok(Load {
-            age_s: start.map_or(length_s, |span| end_s - span.start_s),
+            age_s: self.span(Phase::Loaded).map_or(length_s, |span| end_s - span.start_s),
             busy_nodes: if figure(Figure::PublishedRate) > 0.0 { self.broker.nodes.len().max(1) as f64 } else { 0.0 },
             groups: self.share_depth(last.map_or(0.0, |depth| (depth - others).max(0.0))),
         })
@@ -191,12 +174,9 @@ impl Run {
     /// Queues that are about equally busy: how many, and the messages a second that each is sent.
     fn queue_rates(&self) -> Vec<(f64, f64)> {
         let (queues, rate) = (self.shape.queues as f64, self.figure_or_0(Figure::PublishedRate));
-        match self.layout() {
-            _ if !self.queue_shares.is_empty() => {
-                self.queue_shares.iter().map(|like| (like.queues as f64, like.share * rate)).collect()
-            }
-            Some("fanout") => vec![(queues, rate)],
-            _ => vec![(queues, rate / queues.max(1.0))],
+        if self.queue_shares.is_empty() {
+            return vec![(queues, if self.layout() == Some("fanout") { rate } else { rate / queues.max(1.0) })];
         }
+        self.queue_shares.iter().map(|like| (like.queues as f64, like.share * rate)).collect()
     }
 }

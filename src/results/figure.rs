@@ -1,0 +1,84 @@
+//! The metrics that the runner measures outright and saves under their names.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter};
+
+use super::unit::{Better, Unit};
+
+macro_rules! figures {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $unit:ident, $better:ident $(, groups: $total:ident)?;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, EnumIter)]
+        pub enum Figure {
+            $($(#[$doc])* #[serde(rename = $name)] #[strum(to_string = $name)] $variant,)*
+        }
+
+        impl Figure {
+            /// The first part of its name, such as `rate` or `time`.
+            pub fn family(self) -> &'static str {
+                let name = match self { $(Self::$variant => $name,)* };
+                name.split_once('.').map_or(name, |(family, _)| family)
+            }
+
+            pub(super) fn unit(self) -> Unit {
+                match self { $(Self::$variant => Unit::$unit,)* }
+            }
+
+            pub(super) fn better(self) -> Better {
+                match self { $(Self::$variant => Better::$better,)* }
+            }
+
+            /// Absent for a figure that only a whole run has.
+            pub fn over_groups(self) -> Option<Total> {
+                match self { $($(Self::$variant => Some(Total::$total),)?)* _ => None }
+            }
+        }
+    };
+}
+
+figures! {
+    TargetRate = "rate.target_per_s", PerSecond, Neither, groups: Sum;
+    PublishedRate = "rate.published_per_s", PerSecond, Higher, groups: Sum;
+    AckedRate = "rate.acked_per_s", PerSecond, Higher, groups: Sum;
+    DeclareTime = "time.declare_s", Seconds, Lower;
+    FillTime = "time.fill_s", Seconds, Lower;
+    ConnectTime = "time.connect_s", Seconds, Lower;
+    /// The length of the measured window.
+    LoadTime = "time.load_s", Seconds, Neither;
+    /// From the last send, or from the start on a backlog, until the last message was processed.
+    DrainTime = "time.drain_s", Seconds, Lower, groups: Most;
+    DeleteTime = "time.delete_s", Seconds, Lower;
+    RestartTime = "time.restart_s", Seconds, Lower;
+    /// The longest that any one publisher was blocked by an alarm.
+    BlockedTime = "time.blocked_s", Seconds, Lower, groups: Most;
+    /// The longest that a consumer went without a delivery while a node was stopped.
+    ServiceGap = "time.service_gap_s", Seconds, Lower, groups: Most;
+    BrokerCpuPerMessage = "broker.cpu_us_per_msg", Microseconds, Lower;
+    BrokerCpu = "broker.cpu_percent", Percent, Lower;
+    BrokerIdleCpu = "broker.idle_cpu_percent", Percent, Lower;
+    GeneratorCpuPerMessage = "generator.cpu_us_per_msg", Microseconds, Lower;
+    GeneratorPeakRss = "generator.peak_rss_bytes", Bytes, Lower;
+    Bindings = "topology.bindings", Count, Lower;
+    HottestQueue = "queues.hottest_over_mean", Ratio, Lower, groups: None;
+    WorkerMinShare = "workers.min_share_percent", Percent, Higher, groups: None;
+    WorkerMaxShare = "workers.max_share_percent", Percent, Lower, groups: None;
+    WorkerIdle = "workers.idle_percent", Percent, Neither, groups: None;
+    Crashes = "consumers.crashes", Count, Neither, groups: Sum;
+    Timeouts = "consumers.timeouts", Count, Neither, groups: Sum;
+    Reconnects = "clients.reconnects", Count, Lower, groups: Sum;
+    ChurnedClients = "churn.clients", Count, Neither, groups: Sum;
+    AbandonedQueues = "churn.abandoned_queues", Count, Neither, groups: Sum;
+    MessagesBeforeRestart = "restart.messages_before", Count, Neither;
+    MessagesSurvived = "restart.messages_survived", Count, Higher;
+    PrometheusSeries = "probe.prometheus_series", Count, Lower;
+    ScrapeTime = "probe.scrape_s", Seconds, Lower;
+    ListQueuesTime = "probe.list_queues_s", Seconds, Lower;
+}
+
+/// How a whole run's figure follows from its groups'.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Total {
+    Sum,
+    Most,
+    /// It means nothing over unlike queues.
+    None,
+}
