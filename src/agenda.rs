@@ -1,50 +1,29 @@
 //! Things that fall due, earliest first.
 
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 
-struct Entry<T>(u64, T);
-
-impl<T> Ord for Entry<T> {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.0.cmp(&self.0)
-    }
-}
-
-impl<T> PartialOrd for Entry<T> {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl<T> PartialEq for Entry<T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
-impl<T> Eq for Entry<T> {}
-
-pub struct Agenda<T>(BinaryHeap<Entry<T>>);
-
-impl<T> Default for Agenda<T> {
-    fn default() -> Self {
-        Self(BinaryHeap::new())
-    }
+pub struct Agenda<T> {
+    /// By their time, and then by the order in which they were added.
+    due: BTreeMap<(u64, u64), T>,
+    added: u64,
 }
 
 impl<T> Agenda<T> {
+    pub fn new() -> Self {
+        Self { due: BTreeMap::new(), added: 0 }
+    }
+
     pub fn add(&mut self, due_ns: u64, thing: T) {
-        self.0.push(Entry(due_ns, thing));
+        self.added += 1;
+        self.due.insert((due_ns, self.added), thing);
     }
 
     pub fn next_ns(&self) -> Option<u64> {
-        self.0.peek().map(|entry| entry.0)
+        self.due.first_key_value().map(|((due_ns, _), _)| *due_ns)
     }
 
     /// Takes the earliest thing, with its time, if that has come.
     pub fn pop_due(&mut self, now_ns: u64) -> Option<(u64, T)> {
-        self.next_ns().filter(|next_ns| *next_ns <= now_ns)?;
-        self.0.pop().map(|Entry(due_ns, thing)| (due_ns, thing))
+        self.due.first_entry().filter(|first| first.key().0 <= now_ns).map(|first| (first.key().0, first.remove()))
     }
 }

@@ -32,7 +32,7 @@ impl Evidence {
 impl Report {
     /// The most times that a message can have gone back into a queue.
     fn requeues(&self, topology: &Topology) -> u64 {
-        let (counters, consumers) = (self.tally.counters, &topology.scenario.consumers);
+        let (counters, consumers) = (self.tally.counters, &topology.consumers);
         let held = if consumers.prefetch == 0 { counters.published } else { consumers.prefetch.into() };
         let channels_lost =
             (counters.crashes + counters.reconnects) * u64::from(consumers.per_connection) + counters.timeouts;
@@ -41,22 +41,19 @@ impl Report {
 
     /// Each limit, with the most copies that it can have removed.
     fn limits(&self, topology: &Topology, evidence: &Evidence) -> Vec<Removal> {
-        let (scenario, bounds, own) = (&topology.scenario, topology.bounds, topology.scenario.bounds());
+        let (bounds, own) = (topology.bounds, topology.own_bounds());
         let (removable, requeues, counters) = (self.removable, self.requeues(topology), self.tally.counters);
         let counted = |count: fn(Discards) -> u64| evidence.discarded.map_or(u64::MAX, count);
         let span = |ms| Span(Duration::from_millis(ms));
         let mut limits = Vec::new();
         let mut add = |limit: fn(Bounds) -> Option<u64>, name: &dyn Fn(u64) -> String, messages: u64| {
-            limits.extend(limit(bounds).map(|value| Removal {
-                limit: name(value),
-                messages,
-                own: limit(own) == Some(value),
-            }));
+            let removal = |value| Removal { limit: name(value), messages, own: limit(own) == Some(value) };
+            limits.extend(limit(bounds).map(removal));
         };
         let in_expired_queues = if evidence.queues_expired(topology) { u64::MAX } else { 0 };
         add(|it| it.expires_ms, &|ms| format!("a queue expiry of {}", span(ms)), in_expired_queues);
         // What any other limit removes goes to the dead-letter queue, if there is one.
-        if scenario.has_dead_letter_queue() {
+        if topology.queues.dead_letter {
             return limits;
         }
 
@@ -67,21 +64,18 @@ impl Report {
         add(|it| it.delivery_limit, &|limit| format!("a delivery limit of {limit}"), passed_limit);
 
         let expired = removable.aged - if requeues == 0 { removable.overtaken } else { 0 };
-        add(
-            |it| it.message_ttl_ms,
-            &|ms| format!("a message TTL of {}", span(ms)),
-            expired.min(counted(|it| it.expired)),
-        );
+        let past_ttl = expired.min(counted(|it| it.expired));
+        add(|it| it.message_ttl_ms, &|ms| format!("a message TTL of {}", span(ms)), past_ttl);
         add(|it| it.max_age_ms, &|ms| format!("a maximum age of {}", span(ms)), expired);
 
         // What the consumers still held when they left went back too.
         let unfinished =
             counters.delivered.saturating_sub(counters.acked + counters.duplicated + counters.deduplicated);
         let mut overflowed = removable.overflowed.saturating_add(requeues).saturating_add(unfinished);
-        overflowed = overflowed.min(counters.published.saturating_sub(topology.capacity()) * scenario.copies());
+        overflowed = overflowed.min(counters.published.saturating_sub(topology.capacity()) * topology.copies());
         if !topology.overflows_unseen() {
             overflowed = 0;
-        } else if !bounds.rejects_when_full() && scenario.queues.kind != QueueType::Stream {
+        } else if !bounds.rejects_when_full() && topology.queues.kind != QueueType::Stream {
             overflowed = overflowed.min(counted(|it| it.overflowed));
         }
         match bounds.max_length {
@@ -100,7 +94,7 @@ impl Report {
     pub fn accounts(&self, topology: &Topology, evidence: Option<&Evidence>) -> (Accounts, Vec<Removal>) {
         let (counters, Unsettled { rejected, unroutable, unconfirmed, accepted }) =
             (self.tally.counters, self.unsettled);
-        let confirms = topology.scenario.publishers.confirm_window > 0;
+        let confirms = topology.publishers.confirm_window > 0;
         let in_queues = evidence.map_or(if confirms { accepted } else { 0 }, |evidence| evidence.in_queues);
         let remaining = in_queues.min(accepted + unconfirmed);
         let gone = accepted.saturating_sub(remaining);
@@ -117,7 +111,7 @@ impl Report {
             published: counters.published,
             unsent: counters.unsent,
             confirmed: counters.confirmed,
-            expected: counters.published * topology.scenario.copies(),
+            expected: counters.published * topology.copies(),
             acked: counters.acked,
             dead_lettered: counters.dead_lettered,
             rejected,

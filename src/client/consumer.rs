@@ -11,7 +11,7 @@ use super::work::{self, NOISY_CLIENT};
 use crate::agenda::Agenda;
 use crate::error::{Error, Result};
 use crate::results::{Timing, Worker};
-use crate::scenario::{Ack, Layout, QueueType};
+use crate::scenario::{Ack, QueueType};
 use crate::topology::Topology;
 
 const SHORT_BATCH_WAIT_NS: u64 = 100_000_000;
@@ -40,11 +40,9 @@ impl Source {
 
     /// Which copy of each message it gets.
     fn copy(self, topology: &Topology) -> u32 {
-        let (scenario, readers) = (&topology.scenario, topology.scenario.readers_per_queue() as u32);
+        let readers = topology.readers_per_queue() as u32;
         match self {
-            Self::Queue { queue, reader } if scenario.queues.layout == Layout::Fanout => {
-                queue * readers + reader % readers
-            }
+            Self::Queue { queue, reader } if topology.is_fanout() => queue * readers + reader % readers,
             Self::Queue { reader, .. } => reader % readers,
             Self::DeadLetters { .. } => 0,
         }
@@ -135,25 +133,19 @@ impl Consumers {
         };
         let consumers: Vec<_> = sources.map(consumer).collect();
         let wanted = if subscribe { State::Consuming } else { State::Open };
-        Self {
-            behind: consumers.len(),
-            consumers,
-            plans: Agenda::default(),
-            wanted,
-            new_since_connecting: 0,
-            crashed: false,
-        }
+        let (behind, plans) = (consumers.len(), Agenda::new());
+        Self { consumers, plans, wanted, behind, new_since_connecting: 0, crashed: false }
     }
 
     fn open(&mut self, index: usize, cx: &mut Context<impl Link>) {
-        let (scenario, consumer) = (&cx.shared.topology.scenario, &mut self.consumers[index]);
-        let (settings, works) = (&scenario.consumers, consumer.source.is_queue());
+        let (group, consumer) = (&cx.shared.topology, &mut self.consumers[index]);
+        let (settings, works) = (&group.consumers, consumer.source.is_queue());
         consumer.channel.buffer = PrefetchBuffer::new(settings.concurrency, settings.keep_order);
         consumer.channel.batch = (works && settings.ack == Ack::Batch).then(Box::default);
         cx.link.send(Command::Open {
             channel: channel_of(index),
             prefetch: if works { settings.prefetch } else { DEAD_LETTER_PREFETCH },
-            confirms: works && scenario.retry_delay().is_some(),
+            confirms: works && group.retry_delay.is_some(),
         });
     }
 
@@ -163,8 +155,8 @@ impl Consumers {
             cx.link.send(Command::Subscribe {
                 channel: channel_of(index),
                 queue: &source.name(topology),
-                auto_ack: topology.scenario.consumers.ack == Ack::Auto && source.is_queue(),
-                from_start: topology.scenario.queues.kind == QueueType::Stream,
+                auto_ack: topology.consumers.ack == Ack::Auto && source.is_queue(),
+                from_start: topology.queues.kind == QueueType::Stream,
             });
         }
     }
@@ -191,11 +183,11 @@ impl Consumers {
     /// The broker took a consumer's channel away. It comes back if the scenario explains why.
     fn closed(&mut self, index: usize, closure: Closure, reason: &str, cx: &mut Context<impl Link>) -> Result<()> {
         self.enter(index, State::Away, cx);
-        let (topology, scenario) = (&cx.shared.topology, &cx.shared.topology.scenario);
-        if scenario.broker.consumer_timeout.is_some() && closure == Closure::Revoked {
+        let topology = &cx.shared.topology;
+        if topology.run.broker.consumer_timeout.is_some() && closure == Closure::Revoked {
             cx.tally.counters.timeouts += 1;
-            self.plan(index, cx.now_ns + scenario.consumers.downtime.as_ns(), Plan::Return);
-        } else if scenario.outage.is_some() {
+            self.plan(index, cx.now_ns + topology.consumers.downtime.as_ns(), Plan::Return);
+        } else if topology.run.outage.is_some() {
             self.plan(index, cx.now_ns + RETRY_PAUSE_NS, Plan::Return);
         } else if topology.queues_may_expire() && closure == Closure::NoSuchQueue {
             self.enter(index, State::Retired, cx);
@@ -207,10 +199,10 @@ impl Consumers {
     }
 
     fn receive(&mut self, index: usize, delivery: Delivery, head: &Head, cx: &mut Context<impl Link>) {
-        let (Context { now_ns, shared, .. }, consumer) = (&*cx, &mut self.consumers[index]);
-        let (now_ns, shared, scenario) = (*now_ns, *shared, &shared.topology.scenario);
+        let Context { now_ns, shared, .. } = *cx;
+        let (group, consumer) = (&shared.topology, &mut self.consumers[index]);
         let dead = !consumer.source.is_queue();
-        let labelled = dead && scenario.queues.layout == Layout::Fanout;
+        let labelled = dead && group.is_fanout();
         let copy = if labelled { delivery.key_number.unwrap_or(u32::MAX) } else { consumer.copy };
         let (counters, tag) = (&mut cx.tally.counters, delivery.tag);
         let message = Message::decode(head, shared.run).filter(|message| shared.ledger.knows(*message, copy));
@@ -219,7 +211,7 @@ impl Consumers {
                 Some(message) => counters.dead_lettered += u64::from(shared.ledger.dead_letter(message, copy)),
                 None => counters.foreign += 1,
             }
-            if dead || scenario.consumers.ack != Ack::Auto {
+            if dead || group.consumers.ack != Ack::Auto {
                 cx.link.send(Command::Ack { channel: channel_of(index), tag, multiple: false });
             }
             return;
@@ -250,20 +242,20 @@ impl Consumers {
             && !consumer.channel.hung
             && let Some(job) = consumer.channel.buffer.take()
         {
-            let (scenario, message, window) = (&cx.shared.topology.scenario, job.message, cx.shared.window());
+            let (group, message, window) = (&cx.shared.topology, job.message, cx.shared.window());
             let failed = cx.shared.ledger.failed_attempts(message, consumer.copy);
-            let skipped = failed.is_none() && scenario.consumers.deduplicate;
-            let work_ns = if skipped { 0 } else { work::duration_ns(scenario, message) };
-            let fails = failed.is_some_and(|failed| work::fails(scenario, message, failed));
+            let skipped = failed.is_none() && group.consumers.deduplicate;
+            let work_ns = if skipped { 0 } else { work::duration_ns(group, message) };
+            let fails = failed.is_some_and(|failed| work::fails(group, message, failed));
             let start_ns = free_ns.max(job.arrived_ns);
             let (waited_ns, tally) = (start_ns.saturating_sub(message.planned_ns), &mut *cx.tally);
             tally.counters.oldest_ns = tally.counters.oldest_ns.max(waited_ns);
             if failed == Some(0) && window.contains(&message.planned_ns) {
                 tally.time(Timing::Latency, waited_ns);
-                if scenario.has_work() {
+                if group.has_work() {
                     tally.time(Timing::BufferWait, start_ns - job.arrived_ns);
                 }
-                if scenario.noisy.is_some() && message.client != NOISY_CLIENT {
+                if group.noisy.is_some() && message.client != NOISY_CLIENT {
                     tally.time(Timing::OthersLatency, waited_ns);
                 }
             }
@@ -309,7 +301,7 @@ impl Consumers {
 
     /// Is done with a delivery, and acknowledges it now or with its batch if it needs that.
     fn settle(&mut self, index: usize, job: Job, needs_ack: bool, end_ns: u64, cx: &mut Context<impl Link>) {
-        let settings = &cx.shared.topology.scenario.consumers;
+        let settings = &cx.shared.topology.consumers;
         let Some(batch) = &mut self.consumers[index].channel.batch else {
             if needs_ack && settings.ack == Ack::Each {
                 cx.link.send(Command::Ack { channel: channel_of(index), tag: job.tag, multiple: false });
@@ -333,7 +325,7 @@ impl Consumers {
     /// Records a success, after which the consumer may hang, or crash before it can acknowledge.
     fn succeed(&mut self, index: usize, message: Message, end_ns: u64, cx: &mut Context<impl Link>) {
         let (consumer, window, tally) = (&mut self.consumers[index], cx.shared.window(), &mut *cx.tally);
-        let settings = &cx.shared.topology.scenario.consumers;
+        let settings = &cx.shared.topology.consumers;
         let settled = cx.shared.ledger.process(message, consumer.copy);
         if settled == Settled::Already {
             *if settings.deduplicate { &mut tally.counters.deduplicated } else { &mut tally.counters.duplicated } += 1;
@@ -356,19 +348,19 @@ impl Consumers {
     /// Retries or dead-letters a message.
     fn fail(&mut self, index: usize, job: Job, end_ns: u64, cx: &mut Context<impl Link>) {
         let (topology, consumer) = (&cx.shared.topology, &mut self.consumers[index]);
-        let again = cx.shared.ledger.fail(job.message, consumer.copy) < topology.scenario.attempts();
+        let again = cx.shared.ledger.fail(job.message, consumer.copy) < topology.attempts;
         cx.tally.counters.failed += 1;
         cx.tally.counters.given_up += u64::from(!again);
-        if !again || topology.scenario.retry_delay().is_none() {
+        if !again || topology.retry_delay.is_none() {
             return self.reject(index, job, again, end_ns, cx);
         }
         cx.link.send(Command::Publish {
             channel: channel_of(index),
             exchange: &topology.retry_queue(),
             key: consumer.source.name(topology).as_bytes(),
-            persistent: topology.scenario.messages.persistent,
+            persistent: topology.persistent,
             head: &job.message.encode(cx.shared.run),
-            size: work::size(&topology.scenario, job.message),
+            size: work::size(topology, job.message),
         });
         consumer.channel.retries_published += 1;
         consumer.channel.retries.insert(consumer.channel.retries_published, (job, false));
@@ -441,7 +433,7 @@ impl Role for Consumers {
             }
         }
         if self.crashed {
-            return Ok(Next::Crash { downtime_ns: cx.shared.topology.scenario.consumers.downtime.as_ns() });
+            return Ok(Next::Crash { downtime_ns: cx.shared.topology.consumers.downtime.as_ns() });
         }
         if leaving {
             (0..self.consumers.len()).for_each(|index| self.ack_batch(index, cx));
@@ -458,7 +450,7 @@ impl Role for Consumers {
     }
 
     fn finish(&mut self, cx: &mut Context<impl Link>) {
-        let at_once = f64::from(cx.shared.topology.scenario.consumers.concurrency);
+        let at_once = f64::from(cx.shared.topology.consumers.concurrency);
         for Consumer { source, messages, busy_ns, away_since_ns, .. } in &self.consumers {
             away_since_ns.inspect(|since_ns| cx.tally.window.note_gap(*since_ns, cx.shared.window().end));
             if let Source::Queue { queue, .. } = *source {

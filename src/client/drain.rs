@@ -31,7 +31,7 @@ impl<'a> Drain<'a> {
 
     /// `none_open` asks the ledger, which is slow, whether every accepted copy is settled.
     pub fn is_over(&mut self, counters: Counters, elapsed: Duration, none_open: impl FnOnce() -> bool) -> bool {
-        let scenario = &self.topology.scenario;
+        let group = self.topology;
         if counters != self.latest.0 {
             self.latest = (counters, elapsed);
         }
@@ -39,16 +39,16 @@ impl<'a> Drain<'a> {
             (self.progressed, self.working_at) = (counters, elapsed);
         }
         // Work in hand counts too, unless it outlasts the consumer timeout and starts again.
-        let consumers = u64::from(scenario.queue_count()) * scenario.consumers_per_queue();
+        let consumers = u64::from(group.queue_count()) * group.consumers_per_queue();
         if counters.in_hand > 0 && counters.timeouts <= self.progressed.timeouts + consumers {
             self.working_at = elapsed;
         }
-        let accounted = counters.acked + counters.dead_lettered + counters.refused * scenario.copies();
+        let accounted = counters.acked + counters.dead_lettered + counters.refused * group.copies();
         // A crash leaves behind messages that are settled, and will be delivered again.
         let quiet = counters.crashes == 0
-            || (counters.in_hand == 0 && elapsed - self.latest.1 > scenario.consumers.downtime.0 + RETURN_MARGIN);
+            || (counters.in_hand == 0 && elapsed - self.latest.1 > group.consumers.downtime.0 + RETURN_MARGIN);
         // One queue of a fanout may reject what the others take, so only the ledger knows for sure.
-        (accounted >= counters.published * scenario.copies() && quiet && none_open())
+        (accounted >= counters.published * group.copies() && quiet && none_open())
             || elapsed - self.working_at > self.topology.longest_lull()
             || elapsed > self.longest
     }

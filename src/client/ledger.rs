@@ -81,7 +81,7 @@ impl Account {
 }
 
 /// The copies that no consumer has settled, by what their publisher learned.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::AddAssign)]
 pub struct Unsettled {
     pub rejected: u64,
     pub unroutable: u64,
@@ -99,12 +99,9 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(clients: u32, copies: u64) -> Self {
-        let (clients, copies) = (clients as usize, copies as usize);
-        Self {
-            copies,
-            published: (0..clients).map(|_| AtomicU64::new(0)).collect(),
-            accounts: (0..clients * copies).map(|_| Mutex::default()).collect(),
-        }
+        let published = (0..clients).map(|_| AtomicU64::new(0)).collect();
+        let accounts = (0..u64::from(clients) * copies).map(|_| Mutex::default()).collect();
+        Self { copies: copies as usize, published, accounts }
     }
 
     fn account(&self, client: u32, copy: u32) -> MutexGuard<'_, Account> {
@@ -155,8 +152,7 @@ impl Ledger {
     /// Visits each range of messages that no consumer has settled, with its client, its copy and its fate.
     pub fn each_unsettled(&self, mut visit: impl FnMut(u32, u32, Range<u64>, Option<Fate>)) {
         for (published, client) in self.published.iter().zip(0..) {
-            let fates =
-                self.account(client, 0).irregular.as_ref().map(|irregular| irregular.fates.clone()).unwrap_or_default();
+            let fates = self.account(client, 0).irregular.as_ref().map(|it| it.fates.clone()).unwrap_or_default();
             for copy in 0..self.copies as u32 {
                 let account = self.account(client, copy);
                 let open = account.floor..published.load(Relaxed);

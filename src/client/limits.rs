@@ -16,7 +16,7 @@ use crate::topology::Topology;
 const AGE_STEPS: u64 = 16;
 
 /// The most copies that each limit can have removed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::AddAssign)]
 pub struct Removable {
     /// Missing, and old enough to have expired.
     pub aged: u64,
@@ -69,19 +69,19 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Limits {
     pub fn new(topology: &Topology) -> Self {
-        let (scenario, bounds) = (&topology.scenario, topology.bounds);
-        let clients = if bounds.lifetime_ms().is_some() { scenario.clients.count } else { 0 };
+        let bounds = topology.bounds;
+        let clients = if bounds.lifetime_ms().is_some() { topology.clients.count } else { 0 };
         let queues = match topology.queue_of(0) {
             _ if !topology.overflows_unseen() => 0,
-            Some(_) => scenario.queue_count(),
+            Some(_) => topology.queue_count(),
             None => 1,
         };
         Self {
-            copies: scenario.copies() as u32,
+            copies: topology.copies() as u32,
             lifetime_ns: bounds.lifetime_ms().unwrap_or(0).saturating_mul(1_000_000),
             ages: (0..clients).map(|_| Mutex::default()).collect(),
             capacity: topology.capacity(),
-            fills: (0..u64::from(queues) * scenario.copies()).map(|_| Mutex::default()).collect(),
+            fills: (0..u64::from(queues) * topology.copies()).map(|_| Mutex::default()).collect(),
         }
     }
 

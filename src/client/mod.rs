@@ -29,7 +29,7 @@ pub use drain::Drain;
 pub use link::{Closure, Command, Delivery, Event, Link};
 pub use message::{HEAD_BYTES, Head};
 pub use order::{ClientOrder, divide};
-pub use pace::{Pace, Profile, Schedule};
+pub use pace::{Pace, Schedule};
 pub use publisher::{Pacing, Publisher};
 pub use role::{Context, Role, Shared};
 pub use session::{Client, no_handshake};

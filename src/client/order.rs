@@ -56,12 +56,12 @@ fn cycle(topology: &Topology, order: &[u32]) -> Vec<u32> {
 
 /// The order of each of a share's publishers. The cycle is the same however the run is split.
 pub fn divide(topology: &Topology, share: Share) -> Vec<ClientOrder> {
-    let mut order: Vec<u32> = (0..topology.scenario.clients.count).collect();
-    order.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(topology.scenario.seed));
+    let mut order: Vec<u32> = (0..topology.clients.count).collect();
+    order.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(topology.seed));
     let cycle = cycle(topology, &order);
 
-    let queues = share.of(topology.scenario.queue_count());
-    let publishers = share.of(topology.scenario.publishers.count).len();
+    let queues = share.of(topology.queue_count());
+    let publishers = share.of(topology.publishers.count).len();
     let mut owner = vec![u32::MAX; order.len()];
     let held =
         order.into_iter().filter(|client| topology.queue_of(*client).is_none_or(|queue| queues.contains(&queue)));

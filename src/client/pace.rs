@@ -5,47 +5,13 @@ use std::sync::Arc;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use serde::{Deserialize, Serialize};
 
 use super::order::ClientOrder;
-use crate::scenario::{Arrivals, Scenario, Span, Step};
+use crate::scenario::{Arrivals, Span, Step};
 
 /// Above this rate sends are planned on a tick, so that several share one wake-up and none is late by it.
 const TICKS_ABOVE_PER_S: f64 = 1000.0;
 const TICK_NS: u64 = 1_000_000;
-
-/// The course of one load.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Profile {
-    pub warmup: Span,
-    pub duration: Span,
-    /// Absent when the load runs flat out.
-    pub steps: Option<Vec<Step>>,
-    pub arrivals: Arrivals,
-    /// How long past the end a late message may still be sent.
-    pub catch_up: Span,
-}
-
-impl Profile {
-    pub fn of(scenario: &Scenario) -> Option<Self> {
-        let load = scenario.load.as_ref()?;
-        let duration = scenario.longest_window();
-        let mut steps = scenario.steps();
-        if let Some([only]) = steps.as_deref_mut() {
-            only.duration = duration;
-        }
-        Some(Self { warmup: load.warmup, duration, steps, arrivals: load.arrivals, catch_up: Span::seconds(10) })
-    }
-
-    pub fn highest_rate(&self) -> Option<f64> {
-        self.steps.as_ref()?.iter().map(|step| step.rate.max(step.ramp_to.unwrap_or(0.0))).reduce(f64::max)
-    }
-
-    /// Over the measured window.
-    pub fn mean_rate(&self) -> Option<f64> {
-        Some(self.steps.as_ref()?.iter().map(Step::messages).sum::<f64>() / self.duration.as_s())
-    }
-}
 
 /// A stretch of time over which the rate is constant or changes evenly.
 #[derive(Debug, Clone)]
@@ -97,15 +63,8 @@ impl Pace {
             (at_ns, planned) = (at_ns + stretch.length_ns, stretch.planned.end);
             stretch
         };
-        Self {
-            stretches: [&warmup]
-                .into_iter()
-                .chain(steps)
-                .filter(|step| step.duration > Span::ZERO)
-                .map(stretch)
-                .collect(),
-            arrivals,
-        }
+        let steps = [&warmup].into_iter().chain(steps).filter(|step| step.duration > Span::ZERO);
+        Self { stretches: steps.map(stretch).collect(), arrivals }
     }
 
     /// How many messages are due before this time.
@@ -135,23 +94,14 @@ impl Schedule {
     /// Without a pace, every message is due at once.
     pub fn new(turns: Arc<ClientOrder>, messages: Range<u64>, pace: Option<Arc<Pace>>, seed: u64) -> Self {
         let remaining = if turns.is_empty() { 0..0 } else { turns.before(messages.start)..turns.before(messages.end) };
-        Self {
-            turns,
-            first: messages.start,
-            remaining,
-            pace,
-            stretch: 0,
-            position: 0.0,
-            random: Xoshiro256PlusPlus::seed_from_u64(seed),
-        }
+        let random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Self { turns, first: messages.start, remaining, pace, stretch: 0, position: 0.0, random }
     }
 
     /// How many of those left are due before this time.
     pub fn left_before(&self, time_ns: u64) -> u64 {
-        let end = self
-            .pace
-            .as_ref()
-            .map_or(self.remaining.end, |pace| self.turns.before(self.first + pace.due_before(time_ns)));
+        let due = self.pace.as_ref().map(|pace| self.turns.before(self.first + pace.due_before(time_ns)));
+        let end = due.unwrap_or(self.remaining.end);
         end.min(self.remaining.end).saturating_sub(self.remaining.start)
     }
 }
@@ -198,11 +148,13 @@ mod tests {
     /// Every send time of a load, over all publishers.
     fn times(text: &str) -> Vec<u64> {
         let scenario = scenario(text);
-        let profile = Profile::of(&scenario).unwrap();
+        let profile = scenario.load.clone().unwrap();
         let pace = Arc::new(Pace::new(0, profile.warmup, &profile.steps.unwrap(), profile.arrivals));
         let messages = 7..7 + pace.due_before(u64::MAX);
         let mut all = Vec::new();
-        for (turns, seed) in divide(&Topology::new(&scenario, None, 1), Share::WHOLE).into_iter().zip(0..) {
+        for (turns, seed) in
+            divide(&Topology::new(&scenario, None, 1), Share { index: 0, count: 1 }).into_iter().zip(0..)
+        {
             let own: Vec<_> = Schedule::new(turns.into(), messages.clone(), Some(pace.clone()), seed)
                 .map(|(_, due)| due.unwrap())
                 .collect();

@@ -21,11 +21,8 @@ pub struct PrefetchBuffer {
 
 impl PrefetchBuffer {
     pub fn new(concurrency: u32, keep_order: bool) -> Self {
-        Self {
-            free_slots: concurrency,
-            ready: VecDeque::new(),
-            behind: (keep_order && concurrency > 1).then(HashMap::new),
-        }
+        let behind = (keep_order && concurrency > 1).then(HashMap::new);
+        Self { free_slots: concurrency, ready: VecDeque::new(), behind }
     }
 
     pub fn add(&mut self, job: Job) {

@@ -60,8 +60,8 @@ impl Publisher {
     /// Sends, and says when to look again if nothing else happens.
     fn send_what_is_due(&mut self, cx: &mut Context<impl Link>) -> Option<u64> {
         let Context { now_ns, shared, .. } = *cx;
-        let (scenario, window) = (&shared.topology.scenario, shared.window());
-        let (sending, limit) = (self.sending.as_mut()?, scenario.publishers.confirm_window);
+        let (group, window) = (&shared.topology, shared.window());
+        let (sending, limit) = (self.sending.as_mut()?, group.publishers.confirm_window);
         let (end_ns, give_up_ns) = match sending.pacing {
             Pacing::Backlog => (u64::MAX, self.progress_ns + PATIENCE_NS),
             Pacing::FlatOut => (window.end, window.end),
@@ -94,9 +94,9 @@ impl Publisher {
                 channel: CHANNEL,
                 exchange: &self.exchange,
                 key: &self.key,
-                persistent: scenario.messages.persistent,
+                persistent: group.persistent,
                 head: &message.encode(shared.run),
-                size: work::size(scenario, message),
+                size: work::size(group, message),
             });
             let tally = &mut *cx.tally;
             if limit > 0 {
@@ -170,7 +170,7 @@ impl Role for Publisher {
     const NAME: &str = "publisher";
 
     fn connected(&mut self, cx: &mut Context<impl Link>) {
-        let confirms = cx.shared.topology.scenario.publishers.confirm_window > 0;
+        let confirms = cx.shared.topology.publishers.confirm_window > 0;
         cx.link.send(Command::Open { channel: CHANNEL, prefetch: 0, confirms });
     }
 

@@ -26,14 +26,8 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(topology: Topology, run: u64) -> Self {
-        Self {
-            ledger: Ledger::new(topology.scenario.clients.count, topology.scenario.copies()),
-            limits: Limits::new(&topology),
-            topology,
-            run,
-            window_start_ns: 0.into(),
-            window_end_ns: 0.into(),
-        }
+        let (ledger, limits) = (Ledger::new(topology.clients.count, topology.copies()), Limits::new(&topology));
+        Self { topology, ledger, limits, run, window_start_ns: 0.into(), window_end_ns: 0.into() }
     }
 
     /// The measured window.
@@ -76,8 +70,8 @@ pub enum Next {
 }
 
 /// What a client does with its connection. It is asked to send only while it has one.
-pub trait Role {
-    type Order;
+pub trait Role: Send + 'static {
+    type Order: Send;
     /// As an error names it.
     const NAME: &str;
     /// Whether it connects again after an outage.

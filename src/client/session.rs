@@ -178,7 +178,7 @@ impl<R: Role> Client<R> {
 
     /// Only when the scenario stops a node is there any reason to.
     fn try_next_node(&mut self, error: Error, cx: &mut Context<impl Link>) {
-        match &cx.shared.topology.scenario.outage {
+        match &cx.shared.topology.run.outage {
             Some(outage) if cx.now_ns - self.first_try_ns < outage.duration.as_ns() + RECONNECT_DEADLINE_NS => {
                 self.tries += 1;
                 self.go_away(RETRY_PAUSE_NS, cx);
@@ -194,7 +194,7 @@ impl<R: Role> Client<R> {
     /// A connection that fails ends the run, unless the scenario stops a node.
     fn recover(&mut self, error: Error, pause_ns: u64, cx: &mut Context<impl Link>) {
         self.role.disconnected(cx);
-        if cx.shared.topology.scenario.outage.is_none() {
+        if cx.shared.topology.run.outage.is_none() {
             return self.end(Some(error), cx);
         }
         cx.tally.counters.reconnects += 1;

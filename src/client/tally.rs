@@ -7,20 +7,22 @@ use serde::{Deserialize, Serialize};
 use super::ledger::Unsettled;
 use super::limits::Removable;
 use crate::results::{Histogram, Timing, Worker};
-use crate::scenario::{Ack, QueueType, Scenario};
+use crate::scenario::{Ack, Group, QueueType};
 
 /// Declares counts that merge field by field, each in its own way.
 macro_rules! counts {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $merge:ident,)* }) => {
         $(#[$meta])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, derive_more::Sum)]
         pub struct $name {
             $($(#[$doc])* pub $field: u64,)*
         }
 
-        impl $name {
-            pub fn merge(&mut self, other: &Self) {
-                $(self.$field = self.$field.$merge(other.$field);)*
+        impl std::ops::Add for $name {
+            type Output = Self;
+
+            fn add(self, other: Self) -> Self {
+                Self { $($field: self.$field.$merge(other.$field),)* }
             }
         }
     };
@@ -81,21 +83,12 @@ counts! {
     }
 }
 
-impl std::iter::Sum for Counters {
-    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
-        each.fold(Self::default(), |mut all, one| {
-            all.merge(&one);
-            all
-        })
-    }
-}
-
 impl Counters {
     #[must_use]
-    pub fn with_waiting(self, scenario: &Scenario) -> Self {
-        let accepted = self.published.saturating_sub(self.in_flight + self.refused) * scenario.copies();
-        let waiting = match (scenario.queues.kind, scenario.consumers.ack) {
-            (QueueType::Stream, _) => accepted / scenario.readers_per_queue(),
+    pub fn with_waiting(self, group: &Group) -> Self {
+        let accepted = self.published.saturating_sub(self.in_flight + self.refused) * group.copies();
+        let waiting = match (group.queues.kind, group.consumers.ack) {
+            (QueueType::Stream, _) => accepted / group.readers_per_queue(),
             (_, Ack::Auto) => accepted.saturating_sub(self.delivered),
             _ => accepted.saturating_sub(self.acked + self.dead_lettered),
         };
@@ -118,8 +111,8 @@ impl Counters {
 }
 
 /// Sends that may be late by the generator's own doing, and time that its threads may be busy.
-const TOLERATED_LATE_SHARE: f64 = 0.01;
-const TOLERATED_BUSY_SHARE: f64 = 0.9;
+const TOLERATED_LATE_PERCENT: f64 = 1.0;
+const TOLERATED_BUSY_PERCENT: f64 = 90.0;
 
 impl Window {
     pub fn note_gap(&mut self, from_ns: u64, until_ns: u64) {
@@ -128,15 +121,15 @@ impl Window {
 
     /// How the generator fell short, if it did.
     pub fn generator_shortfall(&self, length_s: f64) -> Option<String> {
-        let (late, busy) = (self.late_by_generator as f64 / self.due as f64, self.busy_ns as f64 / 1e9 / length_s);
-        if late > TOLERATED_LATE_SHARE {
+        let late = 100.0 * self.late_by_generator as f64 / self.due as f64;
+        if late > TOLERATED_LATE_PERCENT {
             return Some(format!(
-                "it sent {:.0}% of the messages over 100 ms late while the broker was ready for them",
-                100.0 * late
+                "it sent {late:.0}% of the messages over 100 ms late while the broker was ready for them"
             ));
         }
-        (busy > TOLERATED_BUSY_SHARE)
-            .then(|| format!("one of its threads was busy {:.0}% of the time", 100.0 * busy.min(1.0)))
+        let busy = 100.0 * self.busy_ns as f64 / 1e9 / length_s;
+        (busy > TOLERATED_BUSY_PERCENT)
+            .then(|| format!("one of its threads was busy {:.0}% of the time", busy.min(100.0)))
     }
 }
 
@@ -155,8 +148,7 @@ impl Tally {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.counters.merge(&other.counters);
-        self.window.merge(&other.window);
+        (self.counters, self.window) = (self.counters + other.counters, self.window + other.window);
         self.workers.extend(&other.workers);
         for (timing, histogram) in &other.histograms {
             self.histograms.entry(*timing).or_default().merge(histogram);
@@ -175,17 +167,7 @@ pub struct Report {
 impl Report {
     pub fn merge(&mut self, other: &Self) {
         self.tally.merge(&other.tally);
-        self.unsettled.rejected += other.unsettled.rejected;
-        self.unsettled.unroutable += other.unsettled.unroutable;
-        self.unsettled.unconfirmed += other.unsettled.unconfirmed;
-        self.unsettled.accepted += other.unsettled.accepted;
-        self.removable.aged += other.removable.aged;
-        self.removable.overtaken += other.removable.overtaken;
-        self.removable.overflowed += other.removable.overflowed;
-    }
-
-    /// Copies that may still be in a queue.
-    pub fn missing(&self) -> u64 {
-        self.unsettled.accepted + self.unsettled.unconfirmed
+        self.unsettled += other.unsettled;
+        self.removable += other.removable;
     }
 }

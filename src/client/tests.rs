@@ -153,7 +153,7 @@ impl Rig<Publisher> {
         let mut rig = Self::new(settings, Publisher::new);
         rig.log_in(0);
         rig.hear(Event::Opened(1));
-        let load = Profile::of(&scenario("load = { rate = 10, warmup = '0s', duration = '1s' }")).unwrap();
+        let load = scenario("load = { rate = 10, warmup = '0s', duration = '1s' }").load.unwrap();
         let pace = Pace::new(0, load.warmup, &load.steps.unwrap(), load.arrivals);
         let order = divide(&rig.shared.topology, Share { index: 0, count: 1 }).remove(0);
         let schedule = Schedule::new(Arc::new(order), 0..10, Some(pace.into()), 1);
@@ -307,8 +307,7 @@ fn a_churning_client_leaves_after_its_lifetime_or_with_the_load() {
     for (abandon_share, last_words) in [(1, "log out"), (0, "delete")] {
         let arrive = || {
             let settings = format!("[load]\n[churn]\nlifetime = '2s'\nabandon_share = {abandon_share}");
-            let mut rig =
-                Rig::new(&settings, |topology| Visitor::new(topology, topology.scenario.churn.as_ref().unwrap(), 0));
+            let mut rig = Rig::new(&settings, |topology| Visitor::new(topology, topology.churn.as_ref().unwrap(), 0));
             rig.log_in(0);
             assert_eq!(rig.hear(Event::Opened(1)), "declare");
             rig.wait_until(5);

@@ -3,38 +3,37 @@
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::message::{Message, Purpose};
-use crate::scenario::{Scenario, WorkDistribution};
+use crate::scenario::{Group, WorkDistribution};
 
 /// The client that `[noisy]` is about.
 pub const NOISY_CLIENT: u32 = 0;
 
-pub fn size(scenario: &Scenario, message: Message) -> usize {
-    let mix = &scenario.messages.sizes;
-    let Some(last) = mix.last() else {
-        return scenario.messages.size.0 as usize;
-    };
-    let mut point = message.draw(scenario.seed, Purpose::Size) * mix.iter().map(|part| part.weight).sum::<f64>();
+pub fn size(group: &Group, message: Message) -> usize {
+    let mix = &group.sizes;
+    if let [only] = &mix[..] {
+        return only.size.0 as usize;
+    }
+    let mut point = message.draw(group.seed, Purpose::Size) * mix.iter().map(|part| part.weight).sum::<f64>();
     let chosen = mix.iter().find(|part| {
         point -= part.weight;
         point < 0.0
     });
-    chosen.unwrap_or(last).size.0 as usize
+    chosen.unwrap_or(&mix[mix.len() - 1]).size.0 as usize
 }
 
-fn chance(scenario: &Scenario, message: Message, purpose: Purpose, share: f64) -> bool {
-    share > 0.0 && message.draw(scenario.seed, purpose) < share
+fn chance(group: &Group, message: Message, purpose: Purpose, share: f64) -> bool {
+    share > 0.0 && message.draw(group.seed, purpose) < share
 }
 
-pub fn duration_ns(scenario: &Scenario, message: Message) -> u64 {
-    let consumers = &scenario.consumers;
-    if let Some(work) = scenario.noisy.as_ref().and_then(|noisy| noisy.work).filter(|_| message.client == NOISY_CLIENT)
-    {
+pub fn duration_ns(group: &Group, message: Message) -> u64 {
+    let consumers = &group.consumers;
+    if let Some(work) = group.noisy.as_ref().and_then(|noisy| noisy.work).filter(|_| message.client == NOISY_CLIENT) {
         return work.as_ns();
     }
-    if chance(scenario, message, Purpose::Slow, consumers.slow_share) {
+    if chance(group, message, Purpose::Slow, consumers.slow_share) {
         return consumers.slow_work.as_ns();
     }
-    let draw = || message.draw(scenario.seed, Purpose::Work);
+    let draw = || message.draw(group.seed, Purpose::Work);
     let times_the_mean = match consumers.work_distribution {
         WorkDistribution::Fixed => return consumers.work.as_ns(),
         WorkDistribution::Uniform => 2.0 * draw(),
@@ -44,10 +43,10 @@ pub fn duration_ns(scenario: &Scenario, message: Message) -> u64 {
     (consumers.work.as_ns() as f64 * times_the_mean) as u64
 }
 
-pub fn fails(scenario: &Scenario, message: Message, failed_before: u16) -> bool {
-    let consumers = &scenario.consumers;
-    chance(scenario, message, Purpose::Poison, consumers.poison_share)
-        || (failed_before == 0 && chance(scenario, message, Purpose::Failure, consumers.failure_share))
+pub fn fails(group: &Group, message: Message, failed_before: u16) -> bool {
+    let consumers = &group.consumers;
+    chance(group, message, Purpose::Poison, consumers.poison_share)
+        || (failed_before == 0 && chance(group, message, Purpose::Failure, consumers.failure_share))
 }
 
 #[cfg(test)]

@@ -9,27 +9,23 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{SetOnce, mpsc, oneshot};
-use tokio::task::JoinHandle;
 use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connection::Connection;
 use super::driver::{Waiter, drive};
+use super::running::{CONNECTING_AT_ONCE, Clients, Running, close};
 use super::thread::LoadThread;
 use super::timer::Clock;
-use crate::client::{
-    self, Client, ClientOrder, Consumers, Counters, Drain, Pace, Pacing, Profile, Publisher, Report, Role, Schedule,
-    Shared, Source, Tally, Visitor,
-};
+use crate::client::{self, Client, ClientOrder, Consumers, Counters, Drain, Pace, Pacing, Publisher, Report, Role};
+use crate::client::{Schedule, Shared, Source, Tally, Visitor};
 use crate::error::{Error, Result};
 use crate::protocol::amqp::Amqp;
+use crate::scenario::Load;
 use crate::topology::{Share, Topology};
 use crate::transport::Endpoint;
 
-/// The broker's listen backlog is 128, and a handshake must finish in 10 s.
-const CONNECTING_AT_ONCE: usize = 64;
 const READY_DEADLINE: Duration = Duration::from_secs(120);
-const CLOSE_DEADLINE: Duration = Duration::from_secs(7);
 /// Time to hand every publisher its order before the first message is due.
 const LEAD: Duration = Duration::from_millis(20);
 const LEAD_PER_PUBLISHER: Duration = Duration::from_micros(10);
@@ -38,41 +34,6 @@ const MESSAGES_PER_THREAD_PER_S: f64 = 10_000.0;
 const BYTES_LIKE_ONE_MESSAGE: f64 = 16_384.0;
 const DRAIN_POLL: Duration = Duration::from_millis(20);
 const DEAD_LETTER_LULL: Duration = Duration::from_millis(300);
-
-/// A running client. It leaves when this is dropped.
-struct Running<R: Role> {
-    orders: mpsc::UnboundedSender<(R::Order, Waiter)>,
-    task: JoinHandle<()>,
-}
-
-impl<R: Role> Running<R> {
-    /// What it returns ends once the order has been carried out, or the client has ended.
-    fn order(&self, order: R::Order) -> oneshot::Receiver<()> {
-        let (waiter, done) = oneshot::channel();
-        let _ = self.orders.send((order, waiter));
-        done
-    }
-}
-
-type Clients<R> = RefCell<Vec<Running<R>>>;
-
-/// Closes connections a few at a time, since closing thousands at once takes the broker's memory up.
-async fn close<R: Role>(clients: &Clients<R>) {
-    let hurry = Cell::new(false);
-    let leave = async |Running { orders, task }: Running<R>| {
-        drop(orders);
-        let started = Instant::now();
-        if hurry.get() {
-            return Some(task);
-        }
-        let _ = timeout(CLOSE_DEADLINE, task).await;
-        // A broker that is this slow to say goodbye to one would be as slow with each of the rest.
-        hurry.set(hurry.get() || started.elapsed() > CLOSE_DEADLINE / 2);
-        None
-    };
-    let rest: Vec<_> = stream::iter(clients.take()).map(leave).buffer_unordered(CONNECTING_AT_ONCE).collect().await;
-    let _ = timeout(CLOSE_DEADLINE, join_all(rest.into_iter().flatten())).await;
-}
 
 pub struct Generator {
     shared: Arc<Shared>,
@@ -104,23 +65,22 @@ fn further(done: usize, total: usize, part: f64) -> Range<usize> {
 }
 
 impl Generator {
-    /// `rate` is the most that will be asked of it; absent, that is as much as it can do.
+    /// A backlog and a flat-out load take all the threads that there are, and so does any load that is `unbounded`.
     pub fn new(
         topology: Topology,
-        endpoints: Arc<[Endpoint]>,
+        endpoints: &[Endpoint],
         share: Share,
         epoch: Instant,
-        rate: Option<f64>,
+        unbounded: bool,
     ) -> Result<Self> {
-        let scenario = &topology.scenario;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let weight = scenario.copies() as f64 * (1.0 + scenario.mean_message_bytes() / BYTES_LIKE_ONE_MESSAGE)
-            / f64::from(share.count);
-        let threads =
-            rate.map_or(cores, |rate| ((rate * weight / MESSAGES_PER_THREAD_PER_S).ceil() as usize).clamp(1, cores));
+        let rate = topology.load.as_ref().and_then(Load::highest_rate).filter(|_| !unbounded);
+        let weight = topology.copies() as f64 * (1.0 + topology.mean_message_bytes() / BYTES_LIKE_ONE_MESSAGE);
+        let threads = rate.map_or(f64::MAX, |rate| rate * weight / f64::from(share.count) / MESSAGES_PER_THREAD_PER_S);
+        let threads = (threads.ceil() as usize).clamp(1, cores);
         let (clock, stop) = (Clock(epoch), CancellationToken::new());
         Ok(Self {
-            endpoints,
+            endpoints: endpoints.into(),
             share,
             clock,
             _stop_threads: stop.clone().drop_guard(),
@@ -130,7 +90,7 @@ impl Generator {
             publishers: RefCell::default(),
             consumers: RefCell::default(),
             dead_letter_reader: RefCell::default(),
-            subscribed: Cell::new(scenario.backlog.is_none()),
+            subscribed: Cell::new(topology.backlog.is_none()),
             next_message: Cell::new(0),
             shared: Arc::new(Shared::new(topology, rand::random())),
         })
@@ -142,20 +102,13 @@ impl Generator {
     }
 
     async fn ready(&self, done: oneshot::Receiver<()>) -> Result<()> {
-        timeout(READY_DEADLINE, done)
-            .await
-            .map(drop)
-            .map_err(|_| Error::run("a client was not ready after 2 minutes"))?;
+        let _ =
+            timeout(READY_DEADLINE, done).await.map_err(|_| Error::run("a client was not ready after 2 minutes"))?;
         self.trouble.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Starts client `number` on its thread and its node. This is the one place that names a protocol.
-    fn start<R: Role<Order: Send> + Send + 'static>(
-        &self,
-        role: R,
-        number: usize,
-        waiter: Option<Waiter>,
-    ) -> Running<R> {
+    fn start<R: Role>(&self, role: R, number: usize, waiter: Option<Waiter>) -> Running<R> {
         let thread = &self.threads[number % self.threads.len()];
         let (link, (orders, inbox)) = (Connection::<Amqp>::new(self.endpoints.clone()), mpsc::unbounded_channel());
         let (shared, trouble) = (self.shared.clone(), self.trouble.clone());
@@ -164,12 +117,7 @@ impl Generator {
     }
 
     /// Starts one more of these clients, and waits until it is ready.
-    async fn connect<R: Role<Order: Send> + Send + 'static>(
-        &self,
-        clients: &Clients<R>,
-        role: R,
-        number: usize,
-    ) -> Result<()> {
+    async fn connect<R: Role>(&self, clients: &Clients<R>, role: R, number: usize) -> Result<()> {
         let (waiter, done) = oneshot::channel();
         clients.borrow_mut().push(self.start(role, number, Some(waiter)));
         self.ready(done).await
@@ -178,7 +126,7 @@ impl Generator {
     /// Brings the publishers up to this part of their number.
     pub async fn connect_publishers(&self, part: f64) -> Result<()> {
         let topology = &self.shared.topology;
-        let first = self.share.of(topology.scenario.publishers.count).start as usize;
+        let first = self.share.of(topology.publishers.count).start as usize;
         let wanted = further(self.publishers.borrow().len(), self.client_orders.len(), part);
         let connect = |index| self.connect(&self.publishers, Publisher::new(topology), first + index);
         stream::iter(wanted).map(connect).buffer_unordered(CONNECTING_AT_ONCE).try_collect().await
@@ -187,13 +135,13 @@ impl Generator {
     /// Brings the first consumers up to this part of their number.
     pub async fn connect_consumers(&self, part: f64) -> Result<()> {
         let done = self.consumers.borrow().len();
-        self.connect_readers(0..self.shared.topology.scenario.consumers.per_queue, done, part).await
+        self.connect_readers(0..self.shared.topology.consumers.per_queue, done, part).await
     }
 
     async fn connect_readers(&self, readers: Range<u32>, done: usize, part: f64) -> Result<()> {
-        let scenario = &self.shared.topology.scenario;
+        let topology = &self.shared.topology;
         let (queues, per_connection) =
-            (self.share.of(scenario.queue_count()), scenario.consumers.per_connection as usize);
+            (self.share.of(topology.queue_count()), topology.consumers.per_connection as usize);
         let (per_queue, subscribe) = (readers.len(), self.subscribed.get());
         let total = queues.len() * per_queue;
         let connect = |connection: usize| {
@@ -202,7 +150,7 @@ impl Generator {
                 reader: readers.start + (place % per_queue) as u32,
             };
             let sources = (connection * per_connection..total.min((connection + 1) * per_connection)).map(source);
-            let consumers = Consumers::new(&self.shared.topology, sources, subscribe);
+            let consumers = Consumers::new(topology, sources, subscribe);
             self.connect(&self.consumers, consumers, queues.start as usize + connection)
         };
         let wanted = further(done, total.div_ceil(per_connection), part);
@@ -224,7 +172,7 @@ impl Generator {
     }
 
     async fn send(&self, messages: Range<u64>, pace: Option<Arc<Pace>>, pacing: Pacing) {
-        let seed = self.shared.topology.scenario.seed ^ u64::from(self.share.index) << 32;
+        let seed = self.shared.topology.seed ^ u64::from(self.share.index) << 32;
         let order = |((publisher, clients), number): ((&Running<Publisher>, &Arc<ClientOrder>), u64)| {
             let schedule = Schedule::new(clients.clone(), messages.clone(), pace.clone(), seed.wrapping_add(number));
             publisher.order((schedule, pacing))
@@ -235,20 +183,20 @@ impl Generator {
 
     /// Publishes the backlog up to this part of its size.
     pub async fn fill(&self, part: f64) {
-        let total = self.shared.topology.scenario.backlog.as_ref().map_or(0, |backlog| backlog.messages);
+        let total = self.shared.topology.backlog.unwrap_or(0);
         let end = (total as f64 * part).ceil() as u64;
         self.send(self.next_message.replace(end)..end, None, Pacing::Backlog).await;
     }
 
     /// The least time from asking for a load until its warm-up can start.
     pub fn lead(&self) -> Duration {
-        LEAD + LEAD_PER_PUBLISHER * self.shared.topology.scenario.publishers.count
+        LEAD + LEAD_PER_PUBLISHER * self.shared.topology.publishers.count
     }
 
     /// Runs one load. Its measured window and its timings replace those of any load before.
-    pub async fn load(&self, profile: &Profile, lead: Duration) -> Result<()> {
+    pub async fn load(&self, load: &Load, lead: Duration) -> Result<()> {
         let start_ns = self.clock.now_ns() + lead.as_nanos() as u64;
-        let window = start_ns + profile.warmup.as_ns()..start_ns + profile.warmup.as_ns() + profile.duration.as_ns();
+        let window = start_ns + load.warmup.as_ns()..start_ns + load.warmup.as_ns() + load.duration.as_ns();
         for mut tally in self.threads.iter().map(|thread| thread.tally()) {
             (tally.window, tally.histograms) = Default::default();
         }
@@ -256,26 +204,17 @@ impl Generator {
 
         let first = self.next_message.get();
         let sending = async {
-            let Some(steps) = &profile.steps else {
+            let Some(steps) = &load.steps else {
                 self.sleep_until(start_ns).await;
                 return self.send(first..u64::MAX >> 8, None, Pacing::FlatOut).await;
             };
-            let pace = Arc::new(Pace::new(start_ns, profile.warmup, steps, profile.arrivals));
-            self.next_message.set(first + pace.due_before(u64::MAX));
-            self.send(
-                first..self.next_message.get(),
-                Some(pace),
-                Pacing::Planned { catch_up_ns: profile.catch_up.as_ns() },
-            )
-            .await;
+            let pace = Arc::new(Pace::new(start_ns, load.warmup, steps, load.arrivals));
+            let messages = first..first + pace.due_before(u64::MAX);
+            self.next_message.set(messages.end);
+            self.send(messages, Some(pace), Pacing::Planned { catch_up_ns: load.catch_up.as_ns() }).await;
         };
-        let (.., added, subscribed) = tokio::join!(
-            sending,
-            self.watch_own_cost(),
-            self.churn(window.start),
-            self.add_consumers(window.start),
-            self.subscribe()
-        );
+        let (churn, adding) = (self.churn(window.start), self.add_consumers(window.start));
+        let (.., added, subscribed) = tokio::join!(sending, self.watch_own_cost(), churn, adding, self.subscribe());
         added.and(subscribed)
     }
 
@@ -311,7 +250,7 @@ impl Generator {
     }
 
     async fn add_consumers(&self, from_ns: u64) -> Result<()> {
-        let consumers = &self.shared.topology.scenario.consumers;
+        let consumers = &self.shared.topology.consumers;
         let (mut additions, mut present) = (consumers.added.clone(), consumers.per_queue);
         additions.sort_by_key(|addition| addition.at);
         for addition in additions {
@@ -323,7 +262,7 @@ impl Generator {
     }
 
     async fn churn(&self, from_ns: u64) {
-        let Some(churn) = &self.shared.topology.scenario.churn else {
+        let Some(churn) = &self.shared.topology.churn else {
             return;
         };
         let (topology, visitors) = (&self.shared.topology, Clients::default());
@@ -354,7 +293,7 @@ impl Generator {
     /// Waits until every message is settled, or the drain has stalled or outlasted all that the scenario explains.
     /// The dead-letter queue is read only now, so that what it held shows in the load's figures.
     pub async fn drain(&self) -> Result<()> {
-        if self.shared.topology.scenario.consumers_per_queue() == 0 {
+        if self.shared.topology.consumers_per_queue() == 0 {
             return Ok(());
         }
         self.subscribe().await?;
@@ -380,7 +319,7 @@ impl Generator {
     }
 
     async fn open_dead_letters(&self) -> Result<()> {
-        if !self.shared.topology.scenario.has_dead_letter_queue() {
+        if !self.shared.topology.queues.dead_letter {
             return Ok(());
         }
         let source = [Source::DeadLetters { share: self.share.index }].into_iter();
@@ -398,8 +337,7 @@ impl Generator {
     }
 
     pub fn counters(&self) -> Counters {
-        let counters: Counters = self.threads.iter().map(|thread| thread.tally().counters).sum();
-        counters.with_waiting(&self.shared.topology.scenario)
+        self.threads.iter().map(|thread| thread.tally().counters).sum::<Counters>().with_waiting(&self.shared.topology)
     }
 
     /// The counters, starting `oldest_ns` afresh.

@@ -3,6 +3,7 @@
 mod connection;
 mod driver;
 mod generator;
+mod running;
 mod thread;
 mod timer;
 

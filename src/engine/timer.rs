@@ -31,7 +31,7 @@ pub struct Timers {
 
 impl Timers {
     pub fn new(clock: Clock) -> io::Result<Self> {
-        Ok(Self { clock, sleepers: Mutex::default(), system: system::Timer::new()? })
+        Ok(Self { clock, sleepers: Agenda::new().into(), system: system::Timer::new()? })
     }
 
     fn sleepers(&self) -> MutexGuard<'_, Agenda<Waker>> {
@@ -97,26 +97,23 @@ mod system {
     use std::os::fd::OwnedFd;
     use std::time::Duration;
 
-    use rustix::time::{
-        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
-    };
+    use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
     use tokio::io::{Interest, unix::AsyncFd};
 
     pub struct Timer(AsyncFd<OwnedFd>);
 
     impl Timer {
         pub fn new() -> io::Result<Self> {
-            let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
+            let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
+            let timer = time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
             // SAFETY: an `OwnedFd` stays open and the same for as long as it is owned.
             Ok(Self(unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) }?))
         }
 
         pub fn set(&self, delay: Duration) {
-            let once = Itimerspec {
-                it_interval: Timespec::default(),
-                it_value: delay.try_into().expect("delays are under 30 days"),
-            };
-            timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once).expect("the timer and the delay are valid");
+            let it_value = delay.try_into().expect("delays are under 30 days");
+            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once).expect("the timer and delay are valid");
         }
 
         /// Setting the timer again clears it, so it need not be read.

@@ -23,7 +23,7 @@ pub async fn check(workloads: &[Workload], shares: u32) -> Result<Vec<String>> {
 async fn check_brokers(workloads: &[Workload]) -> Result<()> {
     let mut found = HashMap::new();
     for workload in workloads {
-        let broker = &workload.common().broker;
+        let broker = &workload.run.broker;
         let named @ (version, path) = (broker.version.as_deref(), broker.path.as_deref());
         if named == (None, None) {
             continue;
@@ -40,19 +40,15 @@ async fn check_brokers(workloads: &[Workload]) -> Result<()> {
 fn describe(workload: &Workload, shares: u32) -> Result<String> {
     let groups = Topology::of(workload, None, shares);
     groups.iter().try_for_each(Topology::check_shares)?;
-    let nodes = u64::from(workload.common().broker.nodes);
-    let broker_fds = |major| count(Needs::broker_fds(&groups, major, nodes) + FRESH_NODE_FDS * nodes);
-    let on_3x =
-        if broker_fds(3) == broker_fds(4) { String::new() } else { format!(" ({} on RabbitMQ 3)", broker_fds(3)) };
-    let fds = format!(
-        "{} in the harness, {} in the broker{on_3x}",
-        count(Needs::of(&groups).harness_fds(shares)),
-        broker_fds(4)
-    );
+    let nodes = u64::from(workload.run.broker.nodes);
+    let broker_fds =
+        |major| count(groups.iter().map(|it| it.broker_fds(major, nodes)).sum::<u64>() + FRESH_NODE_FDS * nodes);
+    let (own, on_3, on_4) = (count(Needs::of(&groups).harness_fds(shares)), broker_fds(3), broker_fds(4));
+    let on_3 = if on_3 == on_4 { String::new() } else { format!(" ({on_3} on RabbitMQ 3)") };
+    let fds = format!("{own} in the harness, {on_4} in the broker{on_3}");
     let lines = groups.iter().flat_map(describe_group).chain([("fds", fds), ("time", time(&groups))]);
-    Ok(lines.fold(format!("{} is valid\n", workload.full_name()), |text, (label, value)| {
-        format!("{text}  {label:<12} {value}\n")
-    }))
+    let lines: String = lines.map(|(label, value)| format!("  {label:<12} {value}\n")).collect();
+    Ok(format!("{} is valid\n{lines}", workload.full_name()))
 }
 
 fn time(groups: &[Topology]) -> String {
@@ -70,8 +66,8 @@ fn time(groups: &[Topology]) -> String {
 }
 
 fn describe_group(group: &Topology) -> impl Iterator<Item = (&'static str, String)> {
-    let (scenario, needs, binding) = (&group.scenario, group.needs(), group.binding(0));
-    let (shape, list) = (needs.shape, scenario.client_list.as_ref());
+    let (needs, binding, exchange) = (group.needs(), group.binding(0), group.exchange_type());
+    let (shape, list) = (needs.shape, group.clients.list.as_ref());
     let churned =
         if needs.churn_queues > 0 { format!(", and {} by churn", count(needs.churn_queues)) } else { String::new() };
     let weighted = list.map_or("", |list| if list.weights.is_some() { ", listed with weights" } else { ", listed" });
@@ -81,14 +77,11 @@ fn describe_group(group: &Topology) -> impl Iterator<Item = (&'static str, Strin
         Some(format!("; the busiest is {id}, with {:.2}% of the traffic", 100.0 * most / weights.iter().sum::<f64>()))
     });
     let (channels, consumers) = (counted(shape.channels, "channel"), counted(shape.consumers, "consumer"));
-    scenario.group.clone().map(|name| ("group", name)).into_iter().chain([
+    group.name.clone().map(|name| ("group", name)).into_iter().chain([
         ("clients", format!("{}{weighted}{}", count(shape.clients), busiest.unwrap_or_default())),
-        ("queues", format!("{} {}, such as {}{churned}", count(shape.queues), scenario.queues.kind, binding.queue)),
-        (
-            "bindings",
-            format!("{} on a {} exchange, such as {:?}", count(shape.bindings), group.exchange_type(), binding.key),
-        ),
+        ("queues", format!("{} {}, such as {}{churned}", count(shape.queues), group.queues.kind, binding.queue)),
+        ("bindings", format!("{} on a {exchange} exchange, such as {:?}", count(shape.bindings), binding.key)),
         ("connections", format!("{}, with {channels} and {consumers}", count(needs.connections()))),
-        ("messages", needs.messages.map_or("as many as the broker takes".to_owned(), count)),
+        ("messages", group.messages().map_or("as many as the broker takes".to_owned(), count)),
     ])
 }

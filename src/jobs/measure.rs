@@ -1,6 +1,7 @@
 //! Runs workloads into a folder of results. A comparison, a plan and a search are all this job.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use tokio_util::sync::CancellationToken;
 
@@ -48,7 +49,7 @@ fn interleaved(workloads: usize, repeats: u32) -> impl Iterator<Item = (usize, u
 impl Measurement {
     fn check(&self) -> Result<()> {
         let sweeps_broker =
-            |workload: &Workload| workload.common().origin.sweep.keys().any(|key| key.starts_with("broker."));
+            |workload: &Workload| workload.run.origin.sweep.keys().any(|key| key.starts_with("broker."));
         if self.gate.is_some() && self.workloads.len() < 2 {
             let error = Error::input("--gate needs a second scenario to hold against the first");
             Err(error.help("add one, or use `compare` with a saved run"))
@@ -71,12 +72,12 @@ impl Measurement {
         }
         let shared = existing.zip(self.sharing.as_ref());
         if let Some((existing, sharing)) = shared.filter(|(_, sharing)| sharing.share.index > 0) {
-            return shares::follow(existing, sharing, &self.workloads, observer, interrupt).await.map(|()| None);
+            return shares::follow(&alone, existing, sharing, &self.workloads).await.map(|()| None);
         }
         let mut results = Results {
             format_version: FORMAT_VERSION,
             queuecost_version: env!("CARGO_PKG_VERSION").to_owned(),
-            started_at: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+            started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command: self.command.clone(),
             host: probe::host()?,
             runs: Vec::new(),

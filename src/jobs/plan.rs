@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::measure::Measurement;
 use super::report::export_folder;
-use crate::analysis::{Analysis, capacity};
+use crate::analysis::Analysis;
 use crate::error::{Error, Result};
 use crate::report;
 use crate::results::{self, Folder, PlanRequest, Results};
@@ -38,14 +38,11 @@ pub fn measurement(
         return Err(refusal());
     }
     for workload in scenario::load(names, overrides)? {
-        if workload.common().origin.sweep.contains_key(SIZE_KEY) {
+        if workload.run.origin.sweep.contains_key(SIZE_KEY) {
             return Err(refusal());
         }
-        if let [only] = &workload.groups[..] {
-            let fixed = only.load.as_ref().is_some_and(|load| load.rate_per_client.is_none()) && only.steps().is_some();
-            request
-                .scaled_from
-                .extend((fixed && only.scales_traffic()).then(|| (workload.full_name(), request.clients)));
+        if matches!(&workload.groups[..], [only] if only.scales_fixed_rate()) {
+            request.scaled_from.insert(workload.full_name(), request.clients);
         }
         for &clients in &sizes {
             let model = workload.resized(request.group.as_deref(), clients, sizes[0], request.clients)?;
@@ -64,9 +61,12 @@ pub fn refit(saved: &Path, request: PlanRequest, out: Option<&Path>) -> Result<(
         return Err(Error::input("--group differs from the one that these runs were measured for"));
     }
     results.plan = Some(PlanRequest { outage_s, scaled_from, group: measured, ..request });
-    capacity::plan(&results)?;
+    let analysis = Analysis::of(&results);
+    if let Some(Err(error)) = &analysis.plan {
+        return Err(error.clone());
+    }
     let folder = out.map_or_else(|| Folder::claim_dated(Path::new("results")), export_folder)?;
     folder.save(&results)?;
-    report::write_all(&folder, &Analysis::of(&results))?;
+    report::write_all(&folder, &analysis)?;
     Ok((results, folder))
 }

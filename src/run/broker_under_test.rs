@@ -1,6 +1,6 @@
 //! The broker that a run takes place on, from starting or reaching it to leaving it as it was.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -14,7 +14,7 @@ use crate::probe::Probe;
 use crate::rabbitmq::Version;
 use crate::results::BrokerInfo;
 use crate::results::steady::Statistics;
-use crate::scenario::{Routing, Workload};
+use crate::scenario::{Layout, Routing, Workload};
 use crate::topology::{Namespace, Needs, Topology};
 
 /// Past half of an address's ports, Linux searches long for each free one.
@@ -35,26 +35,20 @@ pub struct BrokerUnderTest {
 }
 
 fn private_spec(workload: &Workload, connections: u64, version: Version) -> PrivateSpec {
-    let (scenario, groups) = (workload.common(), || workload.groups.iter());
-    let mut config = scenario.broker_config();
+    let (broker, groups) = (&workload.run.broker, || workload.groups.iter());
+    let mut config = broker.config();
     if groups().any(|group| !group.queues.durable) && !version.permits_transient_queues() {
         config.entry("deprecated_features.permit.transient_nonexcl_queues".into()).or_insert("true".into());
     }
     let mut erlang_flags = format!("+Q {}", (4 * connections).max(65_536));
-    if let Some(timeout) = scenario.broker.consumer_timeout {
+    if let Some(timeout) = broker.consumer_timeout {
         config.insert("consumer_timeout".into(), timeout.as_ms().to_string());
         erlang_flags.push_str(" -rabbit channel_tick_interval 1000");
     }
-    PrivateSpec {
-        nodes: scenario.broker.nodes,
-        config: config.iter().map(|(key, value)| format!("{key} = {value}\n")).collect(),
-        plugins: Vec::from_iter(
-            groups()
-                .any(|group| group.routing() == Some(Routing::ConsistentHash))
-                .then_some("rabbitmq_consistent_hash_exchange"),
-        ),
-        erlang_flags,
-    }
+    let config = config.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
+    let hashes = groups().any(|group| matches!(group.layout, Layout::Sharded(_, Routing::ConsistentHash)));
+    let plugins = Vec::from_iter(hashes.then_some("rabbitmq_consistent_hash_exchange"));
+    PrivateSpec { nodes: broker.nodes, config, plugins, erlang_flags }
 }
 
 impl BrokerUnderTest {
@@ -67,20 +61,19 @@ impl BrokerUnderTest {
     }
 
     async fn start(runner: &Runner<'_>, workload: &Workload, groups: &[Topology]) -> Result<Self> {
-        let (scenario, connections) = (workload.common(), Needs::of(groups).connections());
+        let connections = Needs::of(groups).connections();
         let installation = installation(runner, workload).await?;
         let version = Version::parse(&installation.version().unwrap_or_default());
         let broker = PrivateBroker::start(&installation, &private_spec(workload, connections, version)).await?;
         let mut access = broker.access().await?;
         // On Linux all of 127.0.0.0/8 is loopback.
         if cfg!(target_os = "linux") && connections > CONNECTIONS_PER_SOURCE {
-            let sources = (1..=connections.div_ceil(CONNECTIONS_PER_SOURCE))
-                .map(|host| IpAddr::from(Ipv4Addr::new(127, 0, 0, host as u8)));
+            let hosts = 1..=connections.div_ceil(CONNECTIONS_PER_SOURCE) as u8;
+            let sources = hosts.map(|host| IpAddr::from([127, 0, 0, host]));
             access.amqp.iter_mut().for_each(|endpoint| endpoint.sources = sources.clone().collect());
         }
-        let other_strategy =
-            scenario.broker_config().get("vm_memory_calculation_strategy").is_some_and(|strategy| strategy != "rss");
-        let probe = Probe::open(access.clone(), Some(&broker), other_strategy).await?;
+        let strategy = workload.run.broker.config().swap_remove("vm_memory_calculation_strategy");
+        let probe = Probe::open(access.clone(), Some(&broker), strategy.is_some_and(|it| it != "rss")).await?;
         preflight::check_broker(runner, groups, &access, &probe).await?;
         let in_force = policies::find(groups, &access, true).await?;
         Ok(Self { access, probe, ownership: Ownership::Private(Mutex::new(broker).into()), in_force, statistics: None })
@@ -102,8 +95,8 @@ impl BrokerUnderTest {
         probe.enter_vhost(vhost);
         let vet = async {
             preflight::check_vhost(groups, &access).await?;
-            policies::find(&Topology::of(workload, workspace.namespace().as_ref(), runner.shares()), &access, false)
-                .await
+            let groups = Topology::of(workload, workspace.namespace().as_ref(), runner.shares());
+            policies::find(&groups, &access, false).await
         };
         let in_force = match runner.unless_interrupted(vet).await {
             Ok(in_force) => in_force,
@@ -119,17 +112,11 @@ impl BrokerUnderTest {
 
     /// Present when the vhost is not the run's own.
     pub fn namespace(&self) -> Option<Namespace> {
-        match &self.ownership {
-            Ownership::Private(_) => None,
-            Ownership::Existing(workspace) => workspace.namespace(),
-        }
+        if let Ownership::Existing(workspace) = &self.ownership { workspace.namespace() } else { None }
     }
 
     pub fn private(&self) -> Option<&Mutex<PrivateBroker>> {
-        match &self.ownership {
-            Ownership::Private(broker) => Some(broker),
-            Ownership::Existing(_) => None,
-        }
+        if let Ownership::Private(broker) = &self.ownership { Some(broker) } else { None }
     }
 
     pub fn describe(&self) -> BrokerInfo {
@@ -145,7 +132,7 @@ impl BrokerUnderTest {
 
     /// Puts the scenario's policy in place, or takes it away.
     pub async fn set_policy(&self, topology: &Topology, present: bool) -> Result<()> {
-        let definition = &topology.scenario.queues.policy;
+        let definition = &topology.queues.policy;
         if definition.is_empty() {
             return Ok(());
         }
@@ -153,9 +140,9 @@ impl BrokerUnderTest {
             Ownership::Private(_) => POLICY_NAME.to_owned(),
             Ownership::Existing(workspace) => workspace.claim.policy(),
         };
-        let name = topology.scenario.group.iter().fold(stem, |stem, group| format!("{stem}.{group}"));
-        let (management, path) =
-            (self.access.require_management()?, ["api", "policies", &self.access.amqp[0].uri.vhost, &name]);
+        let name = topology.name.iter().fold(stem, |stem, group| format!("{stem}.{group}"));
+        let management = self.access.require_management()?;
+        let path = ["api", "policies", &self.access.amqp[0].uri.vhost, &name];
         let policy = json!({ "pattern": topology.policy_pattern(), "apply-to": "queues", "priority": OWN_PRIORITY, "definition": definition });
         match if present { management.put(&path, &policy).await } else { management.delete(&path).await } {
             Err(failure) if failure.is_denied() && !present => Ok(()),

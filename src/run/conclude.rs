@@ -1,14 +1,13 @@
 //! Turns what was counted into the run's figures, and judges whether they can be trusted.
 
-use std::collections::HashMap;
-
+use itertools::Itertools;
 use strum::IntoEnumIterator;
 
 use super::setup::Setup;
 use crate::client::{Report, Tally, Window};
 use crate::results::metric::Total;
 use crate::results::{Figure, Gauge, Phase, Run, Series, Status, Timing};
-use crate::scenario::Scenario;
+use crate::scenario::Group;
 use crate::topology::Topology;
 
 const MOST_LISTED_WORKERS: usize = 256;
@@ -23,7 +22,7 @@ pub fn conclude(setup: Setup, mut run: Run) -> Run {
     if run.status == Status::Complete {
         run.broker.nodes = setup.broker.probe.limits();
     }
-    let node_was_away = setup.common().outage.is_some() || setup.common().operations.restart;
+    let node_was_away = setup.run.outage.is_some() || setup.run.operations.restart;
     run.notes.extend(setup.broker.probe.notes(node_was_away || run.status != Status::Complete));
     if !run.broker.private {
         note_baseline(&mut run);
@@ -39,12 +38,12 @@ pub fn conclude(setup: Setup, mut run: Run) -> Run {
     let whole_is_complete = run.status == Status::Complete;
     for ((part, group), Report { tally, .. }) in run.groups.iter_mut().zip(setup.groups).zip(reports) {
         if let Some(length_s) = length_s {
-            record_window(part, &group.scenario, tally.window, length_s);
+            record_window(part, group, tally.window, length_s);
         }
         // A search has many windows, and workers count over all of them.
         let worked_s = length_s.or(part.figures.get(&Figure::DrainTime).copied()).filter(|_| !searched);
-        record_workers(part, &group.scenario, &tally, worked_s);
-        record_incidents(part, &group.scenario, &tally);
+        record_workers(part, group, &tally, worked_s);
+        record_incidents(part, group, &tally);
         part.histograms = tally.histograms;
         if whole_is_complete && part.status == Status::Complete && !searched {
             note_shortfall(part);
@@ -67,14 +66,14 @@ pub fn fold_groups(mut run: Run) -> Run {
             run.histograms.entry(*timing).or_default().merge(histogram);
         }
     }
-    run.accounts = groups.iter().filter_map(|part| part.accounts).reduce(|all, one| all + one);
+    run.accounts = groups.iter().filter_map(|part| part.accounts).sum1();
     run.loss_expected = groups.iter().all(|part| part.loss_expected);
     for figure in Figure::iter() {
         let values = groups.iter().filter_map(|part| part.figures.get(&figure).copied());
         let total = match figure.over_groups() {
             // A group that runs flat out has no target to add.
             Some(Total::Sum) if figure == Figure::TargetRate && values.clone().count() < groups.len() => None,
-            Some(Total::Sum) => values.reduce(|a, b| a + b),
+            Some(Total::Sum) => values.sum1(),
             Some(Total::None) if groups.len() > 1 => None,
             _ => values.reduce(f64::max),
         };
@@ -88,9 +87,9 @@ pub fn fold_groups(mut run: Run) -> Run {
 }
 
 fn record_cpu(run: &mut Run, groups: &[Topology], reports: &[Report], length_s: f64) {
-    let messages = |(group, report): (&Topology, &Report)| match group.scenario.consumers_per_queue() {
+    let messages = |(group, report): (&Topology, &Report)| match group.consumers_per_queue() {
         0 => report.tally.window.published as f64,
-        _ => report.tally.window.acked as f64 / group.scenario.copies() as f64,
+        _ => report.tally.window.acked as f64 / group.copies() as f64,
     };
     let messages: f64 = groups.iter().zip(reports).map(messages).sum();
     // Each group has read the CPU time of the whole process.
@@ -102,11 +101,11 @@ fn record_cpu(run: &mut Run, groups: &[Topology], reports: &[Report], length_s: 
     }
 }
 
-fn record_window(part: &mut Run, scenario: &Scenario, window: Window, length_s: f64) {
+fn record_window(part: &mut Run, group: &Group, window: Window, length_s: f64) {
     part.record(Figure::PublishedRate, window.published as f64 / length_s);
-    if scenario.consumers_per_queue() > 0 {
+    if group.consumers_per_queue() > 0 {
         part.record(Figure::AckedRate, window.acked as f64 / length_s);
-        if scenario.outage.is_some() {
+        if group.run.outage.is_some() {
             part.record(Figure::ServiceGap, window.longest_gap_ns as f64 / 1e9);
         }
     }
@@ -116,20 +115,19 @@ fn record_window(part: &mut Run, scenario: &Scenario, window: Window, length_s: 
     }
 }
 
-fn record_workers(part: &mut Run, scenario: &Scenario, Tally { workers, .. }: &Tally, length_s: Option<f64>) {
+fn record_workers(part: &mut Run, group: &Group, Tally { workers, .. }: &Tally, length_s: Option<f64>) {
     let total: f64 = workers.iter().map(|worker| worker.messages as f64).sum();
-    let mut by_queue = HashMap::<u32, f64>::new();
-    workers.iter().for_each(|worker| *by_queue.entry(worker.queue).or_default() += worker.messages as f64);
+    let by_queue = workers.iter().map(|worker| (worker.queue, worker.messages as f64)).into_grouping_map().sum();
     if by_queue.len() > 1 {
         let hottest = by_queue.values().copied().fold(0.0, f64::max);
         part.record(Figure::HottestQueue, hottest / (total / by_queue.len() as f64));
     }
-    if scenario.consumers_per_queue() > 1 {
+    if group.consumers_per_queue() > 1 {
         let shares = || workers.iter().map(|worker| 100.0 * worker.messages as f64 / total);
         part.record(Figure::WorkerMinShare, shares().fold(f64::NAN, f64::min));
         part.record(Figure::WorkerMaxShare, shares().fold(f64::NAN, f64::max));
     }
-    if let Some(length_s) = length_s.filter(|_| scenario.has_work()) {
+    if let Some(length_s) = length_s.filter(|_| group.has_work()) {
         let busy_s: f64 = workers.iter().map(|worker| worker.busy_s).sum();
         part.record(Figure::WorkerIdle, (100.0 * (1.0 - busy_s / length_s / workers.len() as f64)).clamp(0.0, 100.0));
     }
@@ -139,14 +137,14 @@ fn record_workers(part: &mut Run, scenario: &Scenario, Tally { workers, .. }: &T
     }
 }
 
-fn record_incidents(part: &mut Run, scenario: &Scenario, Tally { counters, .. }: &Tally) {
+fn record_incidents(part: &mut Run, group: &Group, Tally { counters, .. }: &Tally) {
     for (figure, applies, value) in [
         (Figure::BlockedTime, counters.published > 0, counters.blocked_ns as f64 / 1e9),
-        (Figure::Crashes, scenario.consumers.crash_after.is_some(), counters.crashes as f64),
-        (Figure::Timeouts, scenario.broker.consumer_timeout.is_some(), counters.timeouts as f64),
-        (Figure::Reconnects, scenario.outage.is_some(), counters.reconnects as f64),
-        (Figure::ChurnedClients, scenario.churn.is_some(), counters.churned as f64),
-        (Figure::AbandonedQueues, scenario.churn.is_some(), counters.abandoned as f64),
+        (Figure::Crashes, group.consumers.crash_after.is_some(), counters.crashes as f64),
+        (Figure::Timeouts, group.run.broker.consumer_timeout.is_some(), counters.timeouts as f64),
+        (Figure::Reconnects, group.run.outage.is_some(), counters.reconnects as f64),
+        (Figure::ChurnedClients, group.churn.is_some(), counters.churned as f64),
+        (Figure::AbandonedQueues, group.churn.is_some(), counters.abandoned as f64),
     ] {
         if applies {
             part.record(figure, value);
@@ -155,21 +153,20 @@ fn record_incidents(part: &mut Run, scenario: &Scenario, Tally { counters, .. }:
 }
 
 fn note_shortfall(part: &mut Run) {
-    if let Some((target, achieved)) =
-        part.figures.get(&Figure::TargetRate).zip(part.figures.get(&Figure::PublishedRate))
-        && *achieved < 0.95 * target - 1.0
+    let [target, achieved] = [Figure::TargetRate, Figure::PublishedRate].map(|rate| part.figures.get(&rate).copied());
+    if let Some((target, achieved)) = target.zip(achieved).filter(|(target, achieved)| *achieved < 0.95 * target - 1.0)
     {
-        part.notes.push(format!(
-            "the broker held the publishers to {achieved:.0} of the planned {target:.0} messages a second"
-        ));
+        let note =
+            format!("the broker held the publishers to {achieved:.0} of the planned {target:.0} messages a second");
+        part.notes.push(note);
     }
 }
 
 /// Puts what was planned in the window and never arrived into the latencies, as slower than all that did.
 /// What the scenario's own limits refused or removed was not meant to arrive.
 fn rank_missing(part: &mut Run, group: &Topology, window: Window, waited_s: f64) {
-    let (Some(accounts), 1..) = (part.accounts, group.scenario.consumers_per_queue()) else { return };
-    let copies = group.scenario.copies();
+    let (Some(accounts), 1..) = (part.accounts, group.consumers_per_queue()) else { return };
+    let copies = group.copies();
     let imposed: u64 = part.removals.iter().filter(|removal| !removal.own).map(|removal| removal.messages).sum();
     let refused = if part.refuses_when_full() { 0 } else { accounts.rejected };
     let failed =
@@ -180,7 +177,7 @@ fn rank_missing(part: &mut Run, group: &Topology, window: Window, waited_s: f64)
         return;
     }
     let of_others = (missing as f64 * (1.0 - group.first_clients_share())).round() as u64;
-    let others = group.scenario.noisy.as_ref().map(|_| (Timing::OthersLatency, of_others));
+    let others = group.noisy.as_ref().map(|_| (Timing::OthersLatency, of_others));
     for (timing, count) in [(Timing::Latency, missing), (Timing::Completion, missing)].into_iter().chain(others) {
         part.histograms.entry(timing).or_default().record_missing(count, (waited_s * 1e9) as u64);
     }
@@ -192,23 +189,16 @@ fn rank_missing(part: &mut Run, group: &Topology, window: Window, waited_s: f64)
 
 fn note_baseline(run: &mut Run) {
     let unsteady = |gauge| {
-        let values = || {
-            run.series
-                .samples()
-                .filter(|sample| sample[0].phase == Phase::Baseline)
-                .filter_map(|sample| Series::gauge(sample, gauge))
-        };
-        values()
-            .reduce(f64::max)
-            .zip(values().reduce(f64::min))
-            .is_some_and(|(most, least)| most > least * (1.0 + STEADY_SHARE) + 30.0)
+        let samples = run.series.samples().filter(|sample| sample[0].phase == Phase::Baseline);
+        let ends = samples.filter_map(|sample| Series::gauge(sample, gauge)).minmax().into_option();
+        ends.is_some_and(|(least, most)| most > least * (1.0 + STEADY_SHARE) + 30.0)
     };
     if unsteady(Gauge::MemoryRssBytes) || unsteady(Gauge::ErlangProcesses) {
         run.notes.push("the baseline was not steady, so growth over it includes whatever else was going on".into());
     }
     if let Some(others) = run.gauge(Phase::Baseline, Gauge::Connections).filter(|others| *others > 0.0) {
-        run.notes.push(format!(
-            "{others} other connections were open at the baseline; their traffic is in the broker's figures"
-        ));
+        let note =
+            format!("{others} other connections were open at the baseline; their traffic is in the broker's figures");
+        run.notes.push(note);
     }
 }

@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::{select_all, try_join_all};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::client::{Counters, Profile, Report};
+use crate::client::{Counters, Report};
 use crate::engine::Generator;
 use crate::error::{Error, Result};
+use crate::scenario::Load;
 use crate::topology::{Share, Topology};
 use crate::transport::Endpoint;
 
@@ -18,8 +20,8 @@ pub enum Step {
     ConnectConsumers(usize, f64),
     Fill(usize, f64),
     ClosePublishers,
-    /// A profile for each group.
-    Load(Vec<Profile>),
+    /// One for each group.
+    Load(Vec<Load>),
     Drain,
     ReadDeadLetters,
     /// Closes every connection. The answer to it holds the share's results.
@@ -29,7 +31,6 @@ pub enum Step {
 pub struct Generators(Vec<Generator>);
 
 impl Generators {
-    /// A search, a backlog and a flat-out load take all the threads that there are.
     pub fn new(
         groups: &[Topology],
         endpoints: &[Endpoint],
@@ -37,11 +38,11 @@ impl Generators {
         epoch: Instant,
         search: bool,
     ) -> Result<Self> {
-        let generator = |group: &Topology| {
-            let rate = Profile::of(&group.scenario).and_then(|profile| profile.highest_rate()).filter(|_| !search);
-            Generator::new(group.clone(), endpoints.into(), share, epoch, rate)
-        };
-        groups.iter().map(generator).collect::<Result<_>>().map(Self)
+        groups
+            .iter()
+            .map(|group| Generator::new(group.clone(), endpoints, share, epoch, search))
+            .try_collect()
+            .map(Self)
     }
 
     pub async fn perform(&self, step: &Step) -> Result<()> {
@@ -52,7 +53,7 @@ impl Generators {
                 Step::Fill(group, part) if *group == index => generator.fill(*part).await,
                 Step::ConnectPublishers(..) | Step::ConnectConsumers(..) | Step::Fill(..) => {}
                 Step::ClosePublishers => generator.close_publishers().await,
-                Step::Load(profiles) => generator.load(&profiles[index], self.lead()).await?,
+                Step::Load(loads) => generator.load(&loads[index], self.lead()).await?,
                 Step::Drain => generator.drain().await?,
                 Step::ReadDeadLetters => generator.read_dead_letters().await?,
                 Step::Close => generator.close().await,

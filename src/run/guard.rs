@@ -39,10 +39,8 @@ pub async fn in_batches(
     while done < total {
         let mut batch = total - done;
         if guarded(setup) {
-            batch = batch.min(
-                next_batch(&setup.broker.probe, cost, batch, stale, &format!("after {done} of {total} {things}"))
-                    .await?,
-            );
+            let progress = format!("after {done} of {total} {things}");
+            batch = batch.min(next_batch(&setup.broker.probe, cost, batch, stale, &progress).await?);
         }
         let started = Instant::now();
         create(done..done + batch).await?;
@@ -70,7 +68,7 @@ async fn next_batch(probe: &Probe, cost: Room, left: u64, stale: bool, progress:
 /// The run's messages that take room on the broker, each as its part of one that costs `dearest`. A log keeps what has
 /// been consumed too.
 fn messages_held(setup: Setup, dearest: Room) -> f64 {
-    let held = setup.scenarios().zip(setup.shares.own.counters()).map(|(group, counters)| {
+    let held = setup.groups.iter().zip(setup.shares.own.counters()).map(|(group, counters)| {
         let consumed = if group.queues.kind == QueueType::Classic { counters.acked / group.copies() } else { 0 };
         let cost = Room::message(group);
         let part = (cost.memory_bytes / dearest.memory_bytes).max(cost.disk_bytes / dearest.disk_bytes);
@@ -85,7 +83,8 @@ pub async fn watch_room(setup: Setup<'_>) -> Error {
         return std::future::pending().await;
     }
     let (probe, started) = (&setup.broker.probe, Instant::now());
-    let dearest = setup.scenarios().map(Room::message).max_by(|a, b| a.memory_bytes.total_cmp(&b.memory_bytes));
+    let dearest =
+        setup.groups.iter().map(|group| Room::message(group)).max_by(|a, b| a.memory_bytes.total_cmp(&b.memory_bytes));
     let dearest = dearest.expect("a workload has a group");
     let (mut forecast, mut latest) = (RoomForecast::new(dearest), None);
     loop {

@@ -11,7 +11,7 @@ use super::phases::{self, Declared, accounts};
 use super::runner::Runner;
 use super::setup::Setup;
 use super::shares::AllShares;
-use super::timeline::Timeline;
+use super::timeline::{Seen, Timeline};
 use crate::error::{Error, Result};
 use crate::results::{Run, Status};
 use crate::scenario::Workload;
@@ -23,9 +23,9 @@ const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(60);
 /// Until it is concluded, a run has a part for each group, even for the one group of a file that names none.
 fn blank_run(workload: &Workload, groups: &[Topology], repeat: u32) -> Run {
     let part = |group: &Topology| Run {
-        scenario: group.scenario.group.clone().unwrap_or_default(),
+        scenario: group.name.clone().unwrap_or_default(),
         repeat,
-        settings: group.scenario.settings(),
+        settings: group.settings(),
         shape: group.needs().shape,
         queue_shares: group.queue_shares(),
         ..Run::default()
@@ -33,7 +33,7 @@ fn blank_run(workload: &Workload, groups: &[Topology], repeat: u32) -> Run {
     Run {
         scenario: workload.full_name(),
         repeat,
-        origin: workload.common().origin.clone(),
+        origin: workload.run.origin.clone(),
         settings: workload.settings(),
         shape: Needs::of(groups).shape,
         thresholds: workload.thresholds(),
@@ -59,11 +59,12 @@ pub async fn measure(runner: &Runner<'_>, workload: &Workload, repeat: u32) -> R
         Ok(generators) => AllShares::new(generators, runner.leader),
         Err(error) => return broker.close(Ok(())).await.and(Err(error)),
     };
-    let timeline = Timeline::new(runner, &broker, &groups, &shares, epoch);
-    let setup = Setup { runner, groups: &groups, broker: &broker, shares: &shares, timeline: &timeline };
+    let timeline = Timeline { epoch, runner, broker: &broker, groups: &groups, shares: &shares, seen: Seen::default() };
+    let setup =
+        Setup { runner, run: &workload.run, groups: &groups, broker: &broker, shares: &shares, timeline: &timeline };
     let notes = broker.in_force.notes.iter().cloned().collect();
     let mut run = Run { broker: broker.describe(), notes, ..blank_run(workload, &groups, repeat) };
-    let (wanted, mut declared) = (workload.checkpoints(), Declared::new());
+    let mut declared = Declared::new();
 
     let watched = async {
         tokio::select! {
@@ -71,7 +72,7 @@ pub async fn measure(runner: &Runner<'_>, workload: &Workload, repeat: u32) -> R
             error = shares.own.trouble() => Err(error),
             never = broker.probe.follow() => match never {},
             never = timeline.keep_sampling() => match never {},
-            outcome = Box::pin(phases::all(setup, &wanted, &mut run, &mut declared)) => outcome,
+            outcome = Box::pin(phases::all(setup, &mut run, &mut declared)) => outcome,
         }
     };
     let tidy = match runner.unless_interrupted(watched).await {

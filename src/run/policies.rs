@@ -10,7 +10,7 @@ use crate::broker::Access;
 use crate::error::{Error, Result};
 use crate::rabbitmq::{Bounds, Policies, Policy, QueueType, Target};
 use crate::secrets;
-use crate::topology::{Needs, SideQueue, Topology};
+use crate::topology::{Needs, Topology};
 
 /// Only one policy applies to a queue, so the scenario's must outrank any that the vhost has.
 pub const OWN_PRIORITY: i64 = 1_000_000;
@@ -53,7 +53,7 @@ pub async fn find(groups: &[Topology], access: &Access, private: bool) -> Result
             Some(sets) => Matching { topology, sets, vhost, applied: BTreeMap::new() }.all(run_length)?,
             None => unread(topology)?,
         };
-        if topology.scenario.queues.kind == QueueType::Quorum {
+        if topology.queues.kind == QueueType::Quorum {
             let limit = bounds.delivery_limit.or(access.server.series().default_delivery_limit());
             bounds.delivery_limit = limit.filter(|limit| *limit < u64::MAX);
         }
@@ -63,18 +63,16 @@ pub async fn find(groups: &[Topology], access: &Access, private: bool) -> Result
     Ok(in_force)
 }
 
-fn refusal(topology: &Topology, why: String) -> Error {
-    Error::run(format!("{} cannot run in this vhost: {why}", topology.scenario.full_name()))
+fn refusal(topology: &Topology, why: &str) -> Error {
+    Error::run(format!("{} cannot run in this vhost: {why}", topology.full_name()))
         .help("use a --prefix that no policy matches, or a user with the administrator tag, who gets a new vhost")
 }
 
 /// Arguments keep messages from the owner's exchanges, but none can unset a policy's routing key for the retry queue.
 fn unread(topology: &Topology) -> Result<(Bounds, Vec<String>)> {
-    if topology.scenario.retry_delay().is_some() && topology.namespace.is_some() {
+    if topology.retry_delay.is_some() && topology.namespace.is_some() {
         let why = "this user cannot read its policies, and one could send what `retry.delay` holds to another queue";
-        return Err(
-            refusal(topology, why.to_owned()).help("give the user the monitoring tag, and add --management-url")
-        );
+        return Err(refusal(topology, why).help("give the user the monitoring tag, and add --management-url"));
     }
     let note = "this user cannot read the vhost's policies; none can take a message of the run to another queue, but \
                 one may limit its queues";
@@ -94,22 +92,17 @@ impl<'a> Matching<'a> {
     fn of(&mut self, name: &str, target: Target, outranked: bool) -> Result<[Option<&'a Policy>; 2]> {
         let mut both = [None; 2];
         for ((set, operator), found) in self.sets.iter().zip([false, true]).zip(&mut both) {
-            let unknown = || refusal(self.topology, format!("there is no telling which policy applies to {name}"));
+            let refuse = |why: String| refusal(self.topology, &why);
+            let unknown = || refuse(format!("there is no telling which policy applies to {name}"));
             let Some(policy) = set.applying(self.vhost, name, target).ok_or_else(unknown)? else { continue };
             if outranked && !operator {
                 if policy.priority >= OWN_PRIORITY {
-                    return Err(refusal(
-                        self.topology,
-                        format!("policy {} would outrank `queues.policy`", policy.name),
-                    ));
+                    return Err(refuse(format!("policy {} would outrank `queues.policy`", policy.name)));
                 }
                 continue;
             }
             if policy.keys().any(|key| key.starts_with("federation-")) {
-                return Err(refusal(
-                    self.topology,
-                    format!("policy {} would federate {name} with another broker", policy.name),
-                ));
+                return Err(refuse(format!("policy {} would federate {name} with another broker", policy.name)));
             }
             *found = Some(policy);
             self.applied.insert((operator, &policy.name), policy);
@@ -119,31 +112,28 @@ impl<'a> Matching<'a> {
 
     /// The limits on the group's queues, and a sentence on each policy.
     fn all(mut self, run_length: Duration) -> Result<(Bounds, Vec<String>)> {
-        let (topology, scenario) = (self.topology, &self.topology.scenario);
-        let (queue, has_own) = (Target::Queue(scenario.queues.kind), !scenario.queues.policy.is_empty());
+        let topology = self.topology;
+        let (queue, has_own) = (Target::Queue(topology.queues.kind), !topology.queues.policy.is_empty());
         let bounds = |policy: Option<&Policy>| policy.map(|policy| policy.bounds).unwrap_or_default();
 
         // Where policies differ from one queue to the next, the lowest of each limit is allowed for.
         let mut policies = Bounds::default();
-        for name in (0..scenario.queue_count()).map(|index| topology.queue_name(index)) {
+        for name in (0..topology.queue_count()).map(|index| topology.queue_name(index)) {
             let [user, operator] = self.of(&name, queue, has_own)?;
             policies = policies.over(bounds(operator).over(bounds(user)));
         }
-        let policies = policies.over(Bounds::of_policy(&scenario.queues.policy.clone().into()));
         for name in (0..topology.churn_count()).map(|arrival| topology.churn_queue(arrival).name) {
             self.of(&name, queue, has_own)?;
         }
         self.of(&topology.exchange(), Target::Exchange, false)?;
-        for SideQueue(side) in topology.side_queues() {
+        for side in topology.side_queues() {
             self.of(&side.name, Target::Exchange, false)?;
             for policy in self.of(&side.name, queue, false)?.into_iter().flatten() {
                 let reroutes =
                     side.name == topology.retry_queue() && policy.keys().any(|key| key == "dead-letter-routing-key");
                 if reroutes || could_bind(policy.bounds, topology, run_length) {
-                    return Err(refusal(
-                        topology,
-                        format!("policy {} could take messages from {}", policy.name, side.name),
-                    ));
+                    let why = format!("policy {} could take messages from {}", policy.name, side.name);
+                    return Err(refusal(topology, &why));
                 }
             }
         }
@@ -154,18 +144,15 @@ impl<'a> Matching<'a> {
             format!("the vhost's {whose} {name} applies to the run's objects: {definition}")
         };
         let notes = self.applied.iter().map(note).collect();
-        Ok((scenario.argument_bounds().under(policies, scenario.queues.kind), notes))
+        Ok((topology.bounds_under(policies), notes))
     }
 }
 
 /// Whether these limits could be reached by a queue that is sent every message and not read until the run's end.
 fn could_bind(bounds: Bounds, topology: &Topology, run_length: Duration) -> bool {
-    let (scenario, needs) = (&topology.scenario, topology.needs());
-    let copies = needs.messages.map_or(u64::MAX, |messages| messages.saturating_mul(scenario.copies()));
+    let (copies, passes) = (topology.most_copies(), |ms: u64| Duration::from_millis(ms) < run_length);
     bounds.max_length.is_some_and(|length| length < copies)
-        || bounds.max_bytes.is_some_and(|bytes| bytes < copies.saturating_mul(scenario.largest_message().0))
-        || [bounds.message_ttl_ms, bounds.expires_ms]
-            .into_iter()
-            .flatten()
-            .any(|ms| u128::from(ms) < run_length.as_millis())
+        || bounds.max_bytes.is_some_and(|bytes| bytes < copies.saturating_mul(topology.largest_message().0))
+        || bounds.message_ttl_ms.is_some_and(passes)
+        || bounds.expires_ms.is_some_and(passes)
 }

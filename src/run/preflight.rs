@@ -8,10 +8,10 @@ use super::room::{self, Room};
 use super::runner::Runner;
 use crate::broker::{Access, Http, HttpError, Installation, admin};
 use crate::error::{Error, Result};
-use crate::probe::Probe;
+use crate::probe::{Probe, Reading};
 use crate::rabbitmq::{Version, satisfies};
-use crate::results::{Gauge, NodeLimits};
-use crate::scenario::{QueueType, Scenario, Size, Workload};
+use crate::results::Gauge;
+use crate::scenario::{Group, QueueType, Size, WholeRun, Workload};
 use crate::topology::{Needs, Topology};
 
 const POOL: &str = "or share connections with consumers.per_connection";
@@ -47,12 +47,12 @@ fn ports_per_address() -> Option<u64> {
     Some(16_384)
 }
 
-fn refuse(scenario: &Scenario, needs: String, help: String) -> Result<()> {
-    Err(Error::run(format!("{} needs {needs}", scenario.origin)).help(help))
+fn lacks(run: &WholeRun, needs: String, help: &str) -> Result<()> {
+    Err(Error::run(format!("{} needs {needs}", run.origin)).help(help))
 }
 
 pub async fn installation(runner: &Runner<'_>, workload: &Workload) -> Result<Installation> {
-    let broker = &workload.common().broker;
+    let broker = &workload.run.broker;
     Installation::find(broker.version.as_deref(), broker.path.as_deref(), &|line| runner.observer.say(line)).await
 }
 
@@ -61,14 +61,11 @@ pub async fn check_before_starting(runner: &Runner<'_>, workloads: &[Workload], 
     for workload in workloads {
         let groups = Topology::of(workload, None, shares);
         groups.iter().try_for_each(Topology::check_shares)?;
-        let (scenario, needs) = (workload.common(), Needs::of(&groups));
+        let (run, needs) = (&workload.run, Needs::of(&groups));
         let (needed, limit) = (needs.harness_fds(shares), raise_open_files(needs.harness_fds(1)));
         if needed > limit {
-            refuse(
-                scenario,
-                format!("{needed} open files in the harness, and the harness's hard limit is {limit}"),
-                format!("raise `ulimit -Hn` to {needed} or more, {POOL}"),
-            )?;
+            let help = format!("raise `ulimit -Hn` to {needed} or more, {POOL}");
+            lacks(run, format!("{needed} open files in the harness, and the harness's hard limit is {limit}"), &help)?;
         }
         let Some(existing) = runner.existing else {
             if let Some(version) = runner.unless_interrupted(installation(runner, workload)).await?.version() {
@@ -77,25 +74,20 @@ pub async fn check_before_starting(runner: &Runner<'_>, workloads: &[Workload], 
             continue;
         };
         let private_only = [
-            ("outage", scenario.outage.is_some()),
-            ("operations.restart", scenario.operations.restart),
-            ("broker.consumer_timeout", scenario.broker.consumer_timeout.is_some()),
-            ("broker.config", !scenario.broker.config.is_empty()),
-            ("broker.path", scenario.broker.path.is_some()),
+            ("outage", run.outage.is_some()),
+            ("operations.restart", run.operations.restart),
+            ("broker.consumer_timeout", run.broker.consumer_timeout.is_some()),
+            ("broker.config", !run.broker.config.is_empty()),
+            ("broker.path", run.broker.path.is_some()),
         ];
         if let Some((key, _)) = private_only.into_iter().find(|(_, set)| *set) {
-            return Err(Error::input(format!(
-                "{}: `{key}` needs a private broker, and --url gives an existing one",
-                workload.full_name()
-            )));
+            let message = format!("`{key}` needs a private broker, and --url gives an existing one");
+            return Err(Error::input(message).during(&run.origin));
         }
         let routes = (existing.address.sources.len().max(1) * existing.address.urls.len()) as u64;
         if let Some(ports) = ports_per_address().map(|ports| ports * routes).filter(|ports| needed > *ports) {
-            refuse(
-                scenario,
-                format!("{needed} local ports, and this machine has {ports}"),
-                format!("add addresses with --source-address, use more machines with --shares, {POOL}"),
-            )?;
+            let help = format!("add addresses with --source-address, use more machines with --shares, {POOL}");
+            lacks(run, format!("{needed} local ports, and this machine has {ports}"), &help)?;
         }
     }
     Ok(())
@@ -103,96 +95,75 @@ pub async fn check_before_starting(runner: &Runner<'_>, workloads: &[Workload], 
 
 /// Refuses what a private broker of this version cannot do.
 pub fn check_version(workload: &Workload, version: Version) -> Result<()> {
-    workload.groups.iter().try_for_each(|group| check_group(group, version))
+    workload.groups.iter().try_for_each(|group| check_group(group, version).map_err(|it| it.during(group.full_name())))
 }
 
-fn check_group(scenario: &Scenario, version: Version) -> Result<()> {
-    let timed_out = scenario.queues.kind == QueueType::Quorum || version.times_out_classic_consumers();
-    if scenario.broker.consumer_timeout.is_some() && !timed_out {
-        let message = format!("{}: from RabbitMQ 4.3 only quorum queues have a consumer timeout", scenario.full_name());
-        return Err(Error::input(message).help("set queues.type = \"quorum\", or an earlier broker.version"));
+fn check_group(group: &Group, version: Version) -> Result<()> {
+    let timed_out = group.queues.kind == QueueType::Quorum || version.times_out_classic_consumers();
+    if group.run.broker.consumer_timeout.is_some() && !timed_out {
+        return Err(Error::input("from RabbitMQ 4.3 only quorum queues have a consumer timeout")
+            .help("set queues.type = \"quorum\", or an earlier broker.version"));
     }
-    let configured = scenario.broker_config().get("max_message_size").and_then(|size| size.parse().ok());
-    let (largest, limit) = (
-        scenario.largest_message(),
-        configured.unwrap_or(Size(if version.major() < 4 { 128 << 20 } else { 16 << 20 })),
-    );
-    if largest <= limit {
-        return Ok(());
+    let configured = group.run.broker.config().get("max_message_size").and_then(|size| size.parse().ok());
+    let limit = configured.unwrap_or(Size(if version.major() < 4 { 128 << 20 } else { 16 << 20 }));
+    match group.largest_message() {
+        size if size <= limit => Ok(()),
+        size => Err(Error::input(format!("`messages.size` of {size} is above the broker's limit of {limit}"))
+            .help(format!("raise it with broker.config.max_message_size = {}", size.0))),
     }
-    let message =
-        format!("{}: `messages.size` of {largest} is above the broker's limit of {limit}", scenario.full_name());
-    Err(Error::input(message).help(format!("raise it with broker.config.max_message_size = {}", largest.0)))
 }
 
 /// An existing broker must be the one that the scenario describes, if it describes one.
-fn check_described(scenario: &Scenario, version: &str, nodes: usize) -> Result<()> {
-    let (key, found) = match &scenario.broker {
-        broker if broker.version.as_ref().is_some_and(|wanted| !satisfies(version, wanted)) => {
-            ("version", format!("is RabbitMQ {version}"))
-        }
-        broker if broker.nodes > 1 && broker.nodes as usize != nodes => ("nodes", format!("has {nodes}")),
+fn check_described(run: &WholeRun, version: &str, nodes: usize) -> Result<()> {
+    let (key, found) = match &run.broker.version {
+        Some(wanted) if !satisfies(version, wanted) => ("version", format!("is RabbitMQ {version}")),
+        _ if run.broker.nodes > 1 && run.broker.nodes as usize != nodes => ("nodes", format!("has {nodes}")),
         _ => return Ok(()),
     };
-    Err(Error::input(format!("{} sets `broker.{key}`, and the broker at --url {found}", scenario.origin))
+    Err(Error::input(format!("{} sets `broker.{key}`, and the broker at --url {found}", run.origin))
         .help("remove the key, or --url"))
 }
 
 pub async fn check_broker(runner: &Runner<'_>, groups: &[Topology], access: &Access, probe: &Probe) -> Result<()> {
-    let (scenario, needs, nodes) = (&groups[0].scenario, Needs::of(groups), probe.read(None));
+    let (run, needs, nodes) = (&groups[0].run, Needs::of(groups), probe.read(None));
     if runner.existing.is_some() {
-        check_described(scenario, &access.server.version, nodes.len())?;
+        check_described(run, &access.server.version, nodes.len())?;
     }
-    let channels =
-        |group: &Topology| u64::from(group.scenario.consumers.per_connection).min(group.needs().shape.consumers);
-    let channels = groups.iter().map(channels).max().unwrap_or(0);
-    if channels > access.server.channel_max.into() {
-        let limit = access.server.channel_max;
-        refuse(
-            scenario,
-            format!("{channels} channels on a connection, and the broker's limit is {limit}"),
-            format!("lower consumers.per_connection to {limit}"),
-        )?;
+    let channels = |group: &Topology| u64::from(group.consumers.per_connection).min(group.needs().shape.consumers);
+    let (channels, limit) = (groups.iter().map(channels).max().unwrap_or(0), access.server.channel_max);
+    if channels > limit.into() {
+        let help = format!("lower consumers.per_connection to {limit}");
+        lacks(run, format!("{channels} channels on a connection, and the broker's limit is {limit}"), &help)?;
     }
     // Connections and queues are spread over the nodes that the clients are given.
-    let spread = access.amqp.len() as f64;
-    let fds = Needs::broker_fds(groups, access.server.series().major(), nodes.len() as u64) as f64;
-    let port_limit =
-        if runner.existing.is_some() && needs.connections() > 1000 { probe.port_limit().await } else { None };
-    for node in &nodes {
-        let NodeLimits { file_descriptors, sockets, erlang_processes, .. } = node.limits;
-        let connections = needs.connections() as f64;
+    let (spread, connections) = (access.amqp.len() as f64, needs.connections() as f64);
+    let fds: u64 =
+        groups.iter().map(|group| group.broker_fds(access.server.series().major(), nodes.len() as u64)).sum();
+    let port_limit = if runner.existing.is_some() && connections > 1000.0 { probe.port_limit().await } else { None };
+    for Reading { node, gauges, limits, .. } in &nodes {
         for (what, gauge, added, limit) in [
-            ("open files", Gauge::FileDescriptors, fds + SPARE_FDS, file_descriptors),
-            ("sockets", Gauge::Sockets, connections, sockets),
+            ("open files", Gauge::FileDescriptors, fds as f64 + SPARE_FDS, limits.file_descriptors),
+            ("sockets", Gauge::Sockets, connections, limits.sockets),
             ("Erlang ports", Gauge::FileDescriptors, connections, port_limit),
-            ("Erlang processes", Gauge::ErlangProcesses, needs.erlang_processes() as f64, erlang_processes),
+            ("Erlang processes", Gauge::ErlangProcesses, needs.erlang_processes() as f64, limits.erlang_processes),
         ] {
-            let needed = (node.gauges.get(&gauge).copied().unwrap_or(0.0) + added / spread).ceil();
+            let needed = (gauges.get(&gauge).copied().unwrap_or(0.0) + added / spread).ceil();
             if let Some(limit) = limit.filter(|limit| needed > *limit) {
-                refuse(
-                    scenario,
-                    format!("{needed} {what} on {}, and the broker's limit is {limit}", node.node),
-                    format!("raise the broker's limit to {needed} or more, {POOL}"),
-                )?;
+                let help = format!("raise the broker's limit to {needed} or more, {POOL}");
+                lacks(run, format!("{needed} {what} on {node}, and the broker's limit is {limit}"), &help)?;
             }
         }
     }
     if runner.existing.is_some_and(|existing| !existing.allow_alarms) {
         let unknown = || Error::run("the broker does not give every node's memory and its limit").help(room::HELP);
         let (room, least) = (Room::of(&nodes).ok_or_else(unknown)?, needs.least_memory_bytes() as f64 / spread);
-        if room.memory_bytes < least || room.disk_bytes <= 0.0 {
-            let left = |bytes: f64| ByteSize(bytes.max(0.0) as u64);
-            let lack = if room.disk_bytes <= 0.0 {
-                "disk space, and the broker is at or near its disk alarm".to_owned()
-            } else {
-                format!(
-                    "at least {} of memory, and the broker has {} left below its memory alarm's margin",
-                    left(least),
-                    left(room.memory_bytes)
-                )
-            };
-            refuse(scenario, lack, room::HELP.to_owned())?;
+        if room.disk_bytes <= 0.0 {
+            lacks(run, "disk space, and the broker is at or near its disk alarm".into(), room::HELP)?;
+        } else if room.memory_bytes < least {
+            let [least, left] = [least, room.memory_bytes].map(|bytes| ByteSize(bytes as u64));
+            let needs =
+                format!("at least {least} of memory, and the broker has {left} left below its memory alarm's margin");
+            lacks(run, needs, room::HELP)?;
         }
     }
     Ok(())
@@ -214,21 +185,16 @@ pub async fn check_vhost(groups: &[Topology], access: &Access) -> Result<()> {
     };
     let (needs, uri) = (Needs::of(groups), &access.amqp[0].uri);
     let declaring = admin::LEAST_CONNECTIONS.next_multiple_of(access.amqp.len()) as u64;
+    let channels =
+        (needs.shape.channels + needs.churn_connections).max(declaring * admin::CHANNELS_PER_CONNECTION as u64);
     let wanted: [(_, &[&str], _); 3] = [
         ("max-queues", &["api", "queues", &uri.vhost], needs.shape.queues + needs.churn_queues),
         ("max-connections", &["api", "connections"], needs.connections().max(declaring)),
-        (
-            "max-channels",
-            &["api", "channels"],
-            (needs.shape.channels + needs.churn_connections).max(declaring * admin::CHANNELS_PER_CONNECTION as u64),
-        ),
+        ("max-channels", &["api", "channels"], channels),
     ];
-    for (whose, path, name) in
-        [("vhost", "vhost-limits", &uri.vhost), ("user", "user-limits", &uri.authority.userinfo.username)]
-    {
-        let unreadable =
-            |failure: HttpError| failure.error.during(format_args!("cannot read the limits of {whose} {name}"));
-        let limits: Value = match management.json(&["api", path, name], &[]).await {
+    for (whose, name) in [("vhost", &uri.vhost), ("user", &uri.authority.userinfo.username)] {
+        let unreadable = |it: HttpError| it.error.during(format_args!("cannot read the limits of {whose} {name}"));
+        let limits: Value = match management.json(&["api", &format!("{whose}-limits"), name], &[]).await {
             // A user who may not read a limit meets it as the broker's own refusal instead.
             Err(failure) if failure.is_refusal() => continue,
             limits => limits.map_err(unreadable)?,
@@ -237,13 +203,10 @@ pub async fn check_vhost(groups: &[Topology], access: &Access) -> Result<()> {
             let Some(limit) = limits[0]["value"][key].as_u64() else { continue };
             let used = in_use(management, list, whose, name).await.map_err(unreadable)?;
             if needed + used > limit {
-                refuse(
-                    &groups[0].scenario,
-                    format!(
-                        "{needed} more towards {key}, and the limit of {whose} {name} is {limit}, with {used} in use"
-                    ),
-                    "have the limit raised, or run fewer clients".into(),
-                )?;
+                let needs = format!(
+                    "{needed} more towards {key}, and the limit of {whose} {name} is {limit}, with {used} in use"
+                );
+                lacks(&groups[0].run, needs, "have the limit raised, or run fewer clients")?;
             }
         }
     }

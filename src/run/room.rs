@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use crate::error::Error;
 use crate::probe::Reading;
 use crate::results::Gauge;
-use crate::scenario::{QueueType, Scenario};
+use crate::scenario::{Group, QueueType};
 
 pub const HELP: &str =
     "run a smaller size and use `plan`; or, if nobody else depends on this broker, pass --allow-alarms";
@@ -41,11 +41,9 @@ impl Room {
 
     // Each cost is about twice the most that has been measured.
 
-    pub fn queue(scenario: &Scenario) -> Self {
-        Self {
-            memory_bytes: KIB * if scenario.queues.kind == QueueType::Classic { 120.0 } else { 300.0 },
-            disk_bytes: 32.0 * KIB,
-        }
+    pub fn queue(group: &Group) -> Self {
+        let kibibytes = if group.queues.kind == QueueType::Classic { 120.0 } else { 300.0 };
+        Self { memory_bytes: kibibytes * KIB, disk_bytes: 32.0 * KIB }
     }
 
     pub fn binding() -> Self {
@@ -56,8 +54,8 @@ impl Room {
         Self { memory_bytes: KIB * (150.0 + 80.0 * f64::from(channels)), disk_bytes: 1.0 }
     }
 
-    pub fn message(scenario: &Scenario) -> Self {
-        let (bytes, copies) = (scenario.mean_message_bytes(), scenario.copies() as f64);
+    pub fn message(group: &Group) -> Self {
+        let (bytes, copies) = (group.mean_message_bytes(), group.copies() as f64);
         Self { memory_bytes: copies * (3.0 * bytes + 3.0 * KIB), disk_bytes: copies * (2.0 * bytes + KIB) }
     }
 

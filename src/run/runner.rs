@@ -33,6 +33,6 @@ impl Runner<'_> {
     }
 
     pub async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.interrupt.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::interrupted()))
+        self.interrupt.run_until_cancelled(work).await.ok_or_else(Error::interrupted)?
     }
 }

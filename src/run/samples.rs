@@ -132,13 +132,8 @@ pub fn rows(sample: &Sample, previous: Option<&Sample>) -> Vec<Row> {
         }
         let rounded = |value: f64| (value * 1000.0).round() / 1000.0;
         let signals = signals.into_iter().filter_map(|(signal, value)| Some((signal, rounded(value?)))).collect();
-        Row {
-            elapsed_s: rounded(sample.elapsed_s),
-            phase: sample.phase,
-            node: node.node.clone(),
-            gauges: node.gauges.clone(),
-            signals,
-        }
+        let (elapsed_s, phase) = (rounded(sample.elapsed_s), sample.phase);
+        Row { elapsed_s, phase, node: node.node.clone(), gauges: node.gauges.clone(), signals }
     };
     sample.nodes.iter().enumerate().map(row).collect()
 }

@@ -5,28 +5,18 @@ use super::runner::Runner;
 use super::shares::AllShares;
 use super::timeline::Timeline;
 use crate::results::{Checkpoint, Figure, Run};
-use crate::scenario::Scenario;
+use crate::scenario::WholeRun;
 use crate::topology::Topology;
 
 /// It holds no result.
 #[derive(Clone, Copy)]
 pub struct Setup<'a> {
     pub runner: &'a Runner<'a>,
+    pub run: &'a WholeRun,
     pub groups: &'a [Topology],
     pub broker: &'a BrokerUnderTest,
     pub shares: &'a AllShares<'a>,
     pub timeline: &'a Timeline<'a>,
-}
-
-impl<'a> Setup<'a> {
-    /// For the keys that belong to the whole run.
-    pub fn common(self) -> &'a Scenario {
-        &self.groups[0].scenario
-    }
-
-    pub fn scenarios(self) -> impl Iterator<Item = &'a Scenario> {
-        self.groups.iter().map(|group| &group.scenario)
-    }
 }
 
 #[derive(Default)]

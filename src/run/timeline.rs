@@ -19,11 +19,16 @@ use crate::topology::Topology;
 
 pub struct Timeline<'a> {
     pub epoch: Instant,
+    pub runner: &'a Runner<'a>,
+    pub broker: &'a BrokerUnderTest,
+    pub groups: &'a [Topology],
+    pub shares: &'a AllShares<'a>,
+    pub seen: Seen,
+}
+
+#[derive(Default)]
+pub struct Seen {
     pub load_ended_s: Cell<Option<f64>>,
-    runner: &'a Runner<'a>,
-    broker: &'a BrokerUnderTest,
-    groups: &'a [Topology],
-    shares: &'a AllShares<'a>,
     phases: RefCell<Vec<PhaseSpan>>,
     samples: RefCell<Thinned<Sample>>,
     /// Other people's messages.
@@ -33,36 +38,13 @@ pub struct Timeline<'a> {
     peak_rss_bytes: Cell<u64>,
 }
 
-impl<'a> Timeline<'a> {
-    pub fn new(
-        runner: &'a Runner,
-        broker: &'a BrokerUnderTest,
-        groups: &'a [Topology],
-        shares: &'a AllShares,
-        epoch: Instant,
-    ) -> Self {
-        let (load_ended_s, phases, samples, baseline_depth, vhost_depth, peak_rss_bytes) = Default::default();
-        Self {
-            epoch,
-            load_ended_s,
-            runner,
-            broker,
-            groups,
-            shares,
-            phases,
-            samples,
-            baseline_depth,
-            vhost_depth,
-            peak_rss_bytes,
-        }
-    }
-
+impl Timeline<'_> {
     pub fn elapsed_s(&self) -> f64 {
         self.epoch.elapsed().as_secs_f64()
     }
 
     pub fn enter(&self, phase: Phase, activity: &str) {
-        let (mut phases, now_s) = (self.phases.borrow_mut(), self.elapsed_s());
+        let (mut phases, now_s) = (self.seen.phases.borrow_mut(), self.elapsed_s());
         if phases.last().is_none_or(|current| current.phase != phase) {
             phases.last_mut().into_iter().for_each(|previous| previous.end_s = now_s);
             phases.push(PhaseSpan { phase, start_s: now_s, end_s: now_s });
@@ -72,7 +54,7 @@ impl<'a> Timeline<'a> {
 
     /// Of the memory that the alarm watches.
     pub fn mean_memory(&self, between_s: Range<f64>) -> Option<f64> {
-        let samples = self.samples.borrow();
+        let samples = self.seen.samples.borrow();
         let within = samples.points.iter().filter(|sample| between_s.contains(&sample.elapsed_s));
         let total = |sample: &Sample| sample.nodes.iter().map(|node| node.gauges.get(&Gauge::MemoryUsedBytes)).sum();
         let totals: Vec<f64> = within.filter_map(total).collect();
@@ -90,42 +72,38 @@ impl<'a> Timeline<'a> {
 
     /// The messages on the whole broker, as the clients know it.
     pub fn live_depth(&self) -> Option<f64> {
-        Some(self.depth_of_all_shares()? + self.baseline_depth.get()?)
+        Some(self.depth_of_all_shares()? + self.seen.baseline_depth.get()?)
     }
 
     /// Waits the scenario's fixed time, and takes the checkpoint.
     pub async fn settle(&self, phase: Phase) -> Result<(Checkpoint, Option<f64>)> {
-        let (since, wait) = (Instant::now(), self.groups[0].scenario.measure.settle.0);
+        let (since, wait) = (Instant::now(), self.groups[0].run.settle.0);
         let own =
             if matches!(phase, Phase::Declared | Phase::Deleted) { Some(0.0) } else { self.depth_of_all_shares() };
         // Until the baseline is read, a broker is expected to be empty.
-        let depth = own.map(|own| own + self.baseline_depth.get().unwrap_or(0.0));
+        let depth = own.map(|own| own + self.seen.baseline_depth.get().unwrap_or(0.0));
         self.checkpoint(Wait { phase, since, until: since + wait, depth }).await
     }
 
     /// Also gives the share of a core that the broker used meanwhile.
     pub async fn checkpoint(&self, wait: Wait) -> Result<(Checkpoint, Option<f64>)> {
         let (mut checkpoint, cpu_share) = self.broker.probe.checkpoint(wait, self.epoch).await;
-        let away = wait.phase == Phase::Loaded && self.groups[0].scenario.outage.is_some();
+        let away = wait.phase == Phase::Loaded && self.groups[0].run.outage.is_some();
         if self.broker.private().is_some() && !away && self.broker.probe.cpu().is_none() {
             return Err(Error::run("the broker has died"));
         }
         // The sign of life and the shares' control queues are not the scenario's.
         let sign_of_life = u32::from(self.broker.private().is_none());
         let control = self.runner.leader.map_or(0, |leader| leader.count());
-        for (gauge, own) in [
-            (Gauge::Connections, sign_of_life + control),
-            (Gauge::Queues, sign_of_life + control),
-            (Gauge::Channels, control),
-            (Gauge::Consumers, control),
-        ] {
+        let (alive, own) = ([Gauge::Connections, Gauge::Queues], [Gauge::Channels, Gauge::Consumers]);
+        for (gauge, own) in [alive.map(|it| (it, sign_of_life + control)), own.map(|it| (it, control))].concat() {
             checkpoint.gauges.entry(gauge).and_modify(|count| *count = (*count - f64::from(own)).max(0.0));
         }
         if let [only] = &mut checkpoint.nodes[..] {
             only.gauges.clone_from(&checkpoint.gauges);
         }
         if wait.phase == Phase::Baseline {
-            self.baseline_depth.set(checkpoint.gauges.get(&Gauge::QueueDepth).copied());
+            self.seen.baseline_depth.set(checkpoint.gauges.get(&Gauge::QueueDepth).copied());
         }
         self.sample(Some(&checkpoint));
         Ok((checkpoint, cpu_share))
@@ -134,7 +112,7 @@ impl<'a> Timeline<'a> {
     fn add_depth(&self, sample: &mut Sample, reported: Option<f64>) {
         let known = matches!(sample.phase, Phase::Backlog | Phase::Connected | Phase::Loaded | Phase::Drained);
         let own = self.own_depth(sample.counters).or(reported).filter(|_| known && !sample.is_checkpoint);
-        let depth = own.zip(self.baseline_depth.get()).map(|(own, others)| (Gauge::QueueDepth, own + others));
+        let depth = own.zip(self.seen.baseline_depth.get()).map(|(own, others)| (Gauge::QueueDepth, own + others));
         sample.nodes[0].gauges.extend(depth);
     }
 
@@ -145,7 +123,7 @@ impl<'a> Timeline<'a> {
             ticks
         };
         let sampling = async {
-            let mut ticks = every(self.groups[0].scenario.measure.interval.0);
+            let mut ticks = every(self.groups[0].run.sample_interval.0);
             loop {
                 ticks.tick().await;
                 self.sample(None);
@@ -157,7 +135,7 @@ impl<'a> Timeline<'a> {
                 ticks.tick().await;
                 let unknown = self.own_depth(self.shares.own.counters().into_iter().sum()).is_none();
                 if unknown && self.broker.namespace().is_none() {
-                    self.vhost_depth.set(self.broker.probe.vhost_depth().await);
+                    self.seen.vhost_depth.set(self.broker.probe.vhost_depth().await);
                 }
             }
         };
@@ -173,13 +151,13 @@ impl<'a> Timeline<'a> {
             }
         }
         let counters = if is_checkpoint { own.counters().into_iter().sum() } else { own.sample() };
-        let mut samples = self.samples.borrow_mut();
+        let mut samples = self.seen.samples.borrow_mut();
         // Rows are told apart by their time, to the millisecond.
         let elapsed_s = samples.points.last().map_or(0.0, |last| last.elapsed_s + 0.002).max(self.elapsed_s());
-        let phase = self.phases.borrow().last().map_or(Phase::Baseline, |span| span.phase);
+        let phase = self.seen.phases.borrow().last().map_or(Phase::Baseline, |span| span.phase);
         let mut sample = Sample { elapsed_s, phase, nodes, counters, is_checkpoint };
-        self.add_depth(&mut sample, self.vhost_depth.get());
-        self.peak_rss_bytes.update(|peak| peak.max(own_rss_bytes().unwrap_or(0)));
+        self.add_depth(&mut sample, self.seen.vhost_depth.get());
+        self.seen.peak_rss_bytes.update(|peak| peak.max(own_rss_bytes().unwrap_or(0)));
         if !is_checkpoint {
             self.runner.observer.sample(&rows(&sample, samples.points.iter().rfind(|earlier| !earlier.is_checkpoint)));
         }
@@ -189,14 +167,15 @@ impl<'a> Timeline<'a> {
     /// `others` is absent if a share handed nothing in. The traffic is then left out, not undercounted.
     pub fn add_to(&self, run: &mut Run, others: Option<&[Traffic]>) {
         let peaks = others.into_iter().flatten().map(|traffic| traffic.peak_rss_bytes);
-        run.record(Figure::GeneratorPeakRss, peaks.fold(self.peak_rss_bytes.get(), u64::max) as f64);
-        run.phases = self.phases.take();
+        run.record(Figure::GeneratorPeakRss, peaks.fold(self.seen.peak_rss_bytes.get(), u64::max) as f64);
+        run.phases = self.seen.phases.take();
         run.phases.last_mut().into_iter().for_each(|last| last.end_s = self.elapsed_s());
 
         let (mut all, mut previous) = (Vec::new(), None);
-        for mut sample in self.samples.take().points {
+        for mut sample in self.seen.samples.take().points {
             if !sample.is_checkpoint && others.is_none_or(|others| !others.is_empty()) {
-                others.into_iter().flatten().for_each(|traffic| sample.counters.merge(&traffic.at(sample.elapsed_s)));
+                sample.counters =
+                    others.into_iter().flatten().fold(sample.counters, |all, it| all + it.at(sample.elapsed_s));
                 self.add_depth(&mut sample, None);
             }
             all.extend(rows(&sample, previous.as_ref()));

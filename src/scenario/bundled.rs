@@ -36,12 +36,11 @@ pub const ALL: &[(&str, &str)] = bundle![
 pub const DEFAULT_COMPARISON: [&str; 3] = ["shards-32", "per-client-6000", "per-client-6000-pooled"];
 
 pub fn text(name: &str) -> Result<&'static str> {
-    ALL.iter().find(|(known, _)| *known == name).map(|(_, text)| *text).ok_or_else(|| {
-        Error::input(format!("`{name}` is neither a file nor a bundled scenario")).help(
-            match nearest(name, ALL.iter().map(|(known, _)| *known)) {
-                Some(known) => format!("did you mean `{known}`?"),
-                None => "`queuecost scenarios` lists the bundled ones".to_owned(),
-            },
-        )
-    })
+    let names = || ALL.iter().map(|(known, _)| *known);
+    let unknown = || {
+        let near = nearest(name, names()).map(|known| format!("did you mean `{known}`?"));
+        Error::input(format!("`{name}` is neither a file nor a bundled scenario"))
+            .help(near.unwrap_or("`queuecost scenarios` lists the bundled ones".into()))
+    };
+    names().position(|known| known == name).map(|at| ALL[at].1).ok_or_else(unknown)
 }

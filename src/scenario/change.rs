@@ -4,11 +4,11 @@ use std::str::FromStr;
 
 use toml::{Table, Value};
 
-use super::Fault;
+use super::fault::Fault;
 use crate::secrets;
 
 /// Keys that stand instead of one another: setting the first of a pair later unsets the second.
-pub(super) const RIVALS: [(&str, &str); 13] = [
+pub const RIVALS: [(&str, &str); 13] = [
     ("clients.count", "ids"),
     ("clients.ids", "count"),
     ("messages.size", "sizes"),
@@ -37,7 +37,7 @@ impl Assignment {
     }
 
     /// The values of a sweep. Commas inside quotes, brackets or braces do not separate.
-    pub(super) fn values(&self) -> Vec<&str> {
+    pub fn values(&self) -> Vec<&str> {
         let (mut depth, mut quoted) = (0, false);
         let separates = |character| {
             match character {
@@ -51,7 +51,7 @@ impl Assignment {
         self.value.split(separates).map(str::trim).collect()
     }
 
-    pub(super) fn change(&self, flag: &str, text: &str) -> Change {
+    pub fn change(&self, flag: &str, text: &str) -> Change {
         // A fraction stays text, so that version 3.10 is not 3.1. Numeric keys read text too.
         let value = match text.parse::<Value>() {
             Ok(Value::Float(_) | Value::Datetime(_)) | Err(_) => Value::from(text),
@@ -74,24 +74,24 @@ impl FromStr for Assignment {
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Place {
+pub enum Place {
     /// Under this dotted key of the file.
     File(String),
     Flag(String),
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Change {
-    pub(super) path: Vec<String>,
+pub struct Change {
+    pub path: Vec<String>,
     value: Value,
-    pub(super) label: String,
-    pub(super) place: Place,
+    pub label: String,
+    pub place: Place,
 }
 
 /// Tables whose own keys may hold dots.
 const FREE_FORM: [&str; 4] = ["broker.config.", "queues.arguments.", "queues.policy.", "thresholds."];
 
-pub(super) fn split_key(key: &str) -> Vec<String> {
+pub fn split_key(key: &str) -> Vec<String> {
     let key = key.replace(['"', '\''], "");
     let before = if key.starts_with("group.") { 2 } else { 0 };
     let own = key.splitn(before + 1, '.').last().unwrap_or_default();
@@ -100,29 +100,35 @@ pub(super) fn split_key(key: &str) -> Vec<String> {
 }
 
 impl Change {
-    pub(super) fn in_file(under: &str, key: &str, value: &Value) -> Self {
+    pub fn in_file(under: &str, key: &str, value: &Value) -> Self {
         let label = secrets::shown(key, &value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         Self { path: split_key(key), value: value.clone(), label, place: Place::File(format!("{under}.{key}")) }
     }
 
-    pub(super) fn key(&self) -> String {
+    /// All that a variant or a group sets.
+    pub fn all_in(under: &str, table: &Table) -> Vec<Self> {
+        let own = leaves(table).into_iter().filter(|(key, _)| key != "name");
+        own.map(|(key, value)| Self::in_file(under, &key, value)).collect()
+    }
+
+    pub fn key(&self) -> String {
         self.path.join(".")
     }
 
     /// The group that it reaches into, and the change as that group sees it.
-    pub(super) fn in_group(&self) -> Option<(&str, Self)> {
+    pub fn in_group(&self) -> Option<(&str, Self)> {
         let [table, group, path @ ..] = &self.path[..] else { return None };
         (table == "group" && !path.is_empty()).then(|| (group.as_str(), Self { path: path.to_vec(), ..self.clone() }))
     }
 
     /// Whether it leaves nothing of an earlier change.
-    pub(super) fn replaces(&self, earlier: &Self) -> bool {
+    pub fn replaces(&self, earlier: &Self) -> bool {
         let is_rival =
             |(winner, rival): &(&str, &str)| *winner == self.key() && earlier.path == [self.path[0].as_str(), *rival];
         self.path == earlier.path || RIVALS.iter().any(is_rival)
     }
 
-    pub(super) fn apply(&self, mut table: &mut Table) -> Result<(), Fault> {
+    pub fn apply(&self, mut table: &mut Table) -> Result<(), Fault> {
         let key = self.key();
         let (name, parents) = self.path.split_last().expect("splitting yields a part");
         for parent in parents {
@@ -140,7 +146,7 @@ impl Change {
 }
 
 /// The values of a table by dotted key. An empty table counts as a value: it turns a section on.
-pub(super) fn leaves(table: &Table) -> Vec<(String, &Value)> {
+pub fn leaves(table: &Table) -> Vec<(String, &Value)> {
     let mut found = Vec::new();
     for (name, value) in table {
         match value {

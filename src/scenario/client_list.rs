@@ -3,28 +3,15 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::read_text;
+use super::source::read_text;
 use crate::error::{Error, Result};
 
 const LARGEST_FILE_BYTES: u64 = 256 << 20;
 const MOST_CLIENTS: usize = 10_000_000;
 /// A heading is looked for in this many rows.
 const TOP_ROWS: usize = 20;
-const ID_HEADINGS: [&str; 12] = [
-    "id",
-    "ids",
-    "clientid",
-    "customerid",
-    "tenantid",
-    "client",
-    "clients",
-    "customer",
-    "tenant",
-    "cliente",
-    "cnpj",
-    "name",
-];
-const WEIGHT_HEADINGS: [&str; 7] = ["weight", "weights", "peso", "share", "rate", "messages", "traffic"];
+const ID_HEADINGS: &str = "id ids clientid customerid tenantid client clients customer tenant cliente cnpj name";
+const WEIGHT_HEADINGS: &str = "weight weights peso share rate messages traffic";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ClientList {
@@ -74,14 +61,12 @@ impl ClientList {
         let columns = Columns::find(&top)?;
         let (mut ids, mut weights, mut lines) = (Vec::new(), Vec::new(), Vec::new());
         for Row { line, cells } in rows(text, delimiter).skip(columns.first_row) {
-            if cells.len() > columns.width {
+            if let (found, expected) = (cells.len(), columns.width)
+                && found > expected
+            {
                 return Err((
                     line,
-                    format!(
-                        "has {} columns where {} are expected; put a decimal comma in quotes",
-                        cells.len(),
-                        columns.width
-                    ),
+                    format!("has {found} columns where {expected} are expected; put a decimal comma in quotes"),
                 ));
             }
             let cell = |column: usize, what| {
@@ -91,9 +76,8 @@ impl ClientList {
             if Some(&cells) == columns.first_row.checked_sub(1).map(|heading| &top[heading].cells) {
                 continue;
             }
-            if ["total", "totals", "sum", "grandtotal"].contains(&simplify(&id).as_str())
-                || id.contains(char::is_control)
-            {
+            let is_total = ["total", "totals", "sum", "grandtotal"].contains(&simplify(&id).as_str());
+            if is_total || id.contains(char::is_control) {
                 return Err((line, format!("{id:?} does not look like a client; remove the row")));
             }
             if ids.len() == MOST_CLIENTS {
@@ -151,55 +135,43 @@ struct Columns {
 
 impl Columns {
     fn find(top: &[Row]) -> Result<Self, LineFault> {
-        let column = |row: &Row, names: &[&str]| {
-            names.iter().find_map(|name| row.cells.iter().position(|cell| simplify(cell) == *name))
+        let column = |row: &Row, names: &str| {
+            names.split(' ').find_map(|name| row.cells.iter().position(|cell| simplify(cell) == name))
         };
         let has_digit = |row: &Row| row.cells.iter().any(|cell| cell.contains(|letter: char| letter.is_ascii_digit()));
         let width = top.last().map_or(1, |row| row.cells.len());
         let is_heading = |row: &Row| {
-            column(row, &ID_HEADINGS).is_some() || (width > 1 && row.cells.len() >= width && !has_digit(row))
+            column(row, ID_HEADINGS).is_some() || (width > 1 && row.cells.len() >= width && !has_digit(row))
         };
         // A title may itself read "Clients", so the heading is the last of a run of candidates.
-        let heading = top
-            .iter()
-            .position(is_heading)
-            .map(|first| first + top[first + 1..].iter().take_while(|row| column(row, &ID_HEADINGS).is_some()).count());
-        let heading = heading.map(|at| {
-            top.iter()
-                .skip(at)
-                .position(|row| is_heading(row) && row.cells.len() >= width)
-                .map_or(at, |later| at + later)
-        });
-        if let Some(at) = heading {
+        if let Some(first) = top.iter().position(is_heading) {
+            let at = first + top[first + 1..].iter().take_while(|row| column(row, ID_HEADINGS).is_some()).count();
+            let at = at + top[at..].iter().position(|row| is_heading(row) && row.cells.len() >= width).unwrap_or(0);
             let row = &top[at];
-            let id =
-                column(row, &ID_HEADINGS).or_else(|| row.cells.iter().position(|cell| !cell.is_empty())).unwrap_or(0);
-            let others: Vec<_> =
-                (0..row.cells.len()).filter(|other| *other != id && !row.cells[*other].is_empty()).collect();
-            let numeric = |other: &usize| {
-                top[at + 1..].iter().all(|row| {
-                    row.cells.get(*other).is_some_and(|cell| cell.starts_with(|first: char| first.is_ascii_digit()))
-                })
-            };
-            let weight = column(row, &WEIGHT_HEADINGS);
-            return match others.into_iter().find(numeric) {
-                Some(other) if weight.is_none() => Err((
+            let mut filled = (0..row.cells.len()).filter(|index| !row.cells[*index].is_empty());
+            let id = column(row, ID_HEADINGS).or(filled.clone().next()).unwrap_or(0);
+            let is_number = |cell: &String| cell.starts_with(|first: char| first.is_ascii_digit());
+            let numeric = |index: usize| top[at + 1..].iter().all(|row| row.cells.get(index).is_some_and(is_number));
+            let weight = column(row, WEIGHT_HEADINGS);
+            if let (None, Some(other)) = (weight, filled.find(|index| *index != id && numeric(*index))) {
+                let name = &row.cells[other];
+                return Err((
                     row.line,
-                    format!("cannot tell whether `{}` holds weights; head it `weight`, or remove it", row.cells[other]),
-                )),
-                _ => Ok(Self { first_row: at + 1, width: row.cells.len(), id, weight }),
-            };
+                    format!("cannot tell whether `{name}` holds weights; head it `weight`, or remove it"),
+                ));
+            }
+            return Ok(Self { first_row: at + 1, width: row.cells.len(), id, weight });
         }
         let titles = top.iter().take_while(|row| row.cells.len() < width).count();
         let is_prose = |row: &Row| row.cells[0].contains(' ') || !has_digit(row);
         match top {
-            [first, _, _, ..] if width == 1 && is_prose(first) && !top.iter().skip(2).any(is_prose) => Err((
-                first.line,
-                format!(
-                    "cannot tell whether `{}` is a client or a heading; put a line `id` above the first client",
-                    first.cells[0]
-                ),
-            )),
+            [first, _, _, ..] if width == 1 && is_prose(first) && !top.iter().skip(2).any(is_prose) => {
+                let remedy = "put a line `id` above the first client";
+                Err((
+                    first.line,
+                    format!("cannot tell whether `{}` is a client or a heading; {remedy}", first.cells[0]),
+                ))
+            }
             [first, ..] if width > 2 => {
                 Err((first.line, "cannot tell which column is which; head them `id` and `weight`".into()))
             }
@@ -222,34 +194,21 @@ fn decimal_mark(number: &str) -> Option<char> {
 fn read_weights(cells: &[String], lines: &[u64], delimiter: u8) -> Result<Vec<f64>, LineFault> {
     let bare = |cell: &String| cell.replace(|letter: char| letter.is_whitespace() || "%_'’".contains(letter), "");
     let shown = cells.iter().find_map(|cell| decimal_mark(&bare(cell)));
-    let read = |(cell, line): (&String, &u64)| {
+    let read = |cell: &String| {
         let number = bare(cell);
+        let remedy = "write it without a thousands separator, or with 4 decimals";
         let mark = match shown {
-            Some(mark) if decimal_mark(&number).is_none_or(|own| own == mark) => mark,
-            Some(mark) => {
-                return Err((
-                    *line,
-                    format!("the weight `{cell}` does not use `{mark}` as its decimal mark, as others do"),
-                ));
-            }
-            None if !number.contains(',') && (delimiter == b',' || !number.contains('.')) => '.',
-            None => {
-                return Err((
-                    *line,
-                    format!(
-                        "cannot tell whether the weight `{cell}` has decimals or thousands; write it without a thousands separator, or with 4 decimals"
-                    ),
-                ));
-            }
+            Some(mark) if decimal_mark(&number).is_none_or(|own| own == mark) => Ok(mark),
+            Some(mark) => Err(format!("the weight `{cell}` does not use `{mark}` as its decimal mark, as others do")),
+            None if !number.contains(',') && (delimiter == b',' || !number.contains('.')) => Ok('.'),
+            None => Err(format!("cannot tell whether the weight `{cell}` has decimals or thousands; {remedy}")),
         };
-        let plain = number.replace(if mark == '.' { ',' } else { '.' }, "").replace(',', ".");
-        plain
-            .parse()
-            .ok()
-            .filter(|weight: &f64| (0.0..1e300).contains(weight))
-            .ok_or_else(|| (*line, format!("the weight `{cell}` is not a number of 0 or more")))
+        let plain = number.replace(if mark? == '.' { ',' } else { '.' }, "").replace(',', ".");
+        let weight = plain.parse().ok().filter(|weight: &f64| (0.0..1e300).contains(weight));
+        weight.ok_or_else(|| format!("the weight `{cell}` is not a number of 0 or more"))
     };
-    let weights: Vec<_> = cells.iter().zip(lines).map(read).collect::<Result<_, _>>()?;
+    let weights = cells.iter().zip(lines).map(|(cell, line)| read(cell).map_err(|cause| (*line, cause)));
+    let weights: Vec<_> = weights.collect::<Result<_, _>>()?;
     if weights.iter().all(|weight| *weight == 0.0) {
         return Err((lines[0], "every weight is 0".into()));
     }

@@ -6,10 +6,15 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::quantity::{Rate, Size, Span};
-pub use crate::rabbitmq::{Overflow, QueueType};
+use crate::rabbitmq::{Overflow, QueueType};
+use crate::results::settings::flatten;
+
+/// The keys that no group can have to itself.
+pub const WHOLE_RUN_KEYS: [&str; 7] =
+    ["description", "load.warmup", "load.duration", "outage", "operations", "broker", "measure"];
 
 /// Declares a table of keys, each with its default beside it.
 macro_rules! section {
@@ -360,16 +365,35 @@ section! {
     }
 }
 
-/// Turns `{ a = { b = 1 } }` into `a.b = 1`, since TOML nests a dotted key that is not quoted.
-pub fn flatten(table: &Map<String, Value>) -> IndexMap<String, &Value> {
-    let mut flat = IndexMap::new();
-    for (key, value) in table {
-        match value {
-            Value::Object(inner) => {
-                flat.extend(flatten(inner).into_iter().map(|(rest, leaf)| (format!("{key}.{rest}"), leaf)))
-            }
-            leaf => flat.extend([(key.clone(), leaf)]),
+impl Keys {
+    /// The length of the measured window, unless it waits for a plateau.
+    pub fn load_duration(&self) -> Span {
+        match &self.load {
+            None => Span::ZERO,
+            Some(load) if load.steps.is_empty() => load.duration,
+            Some(load) => Span(load.steps.iter().map(|step| step.duration.0).sum()),
         }
     }
-    flat
+}
+
+impl Queues {
+    /// The queue arguments that have keys of their own.
+    pub fn named_arguments(&self) -> Map<String, Value> {
+        let named = [
+            ("x-queue-type", json!(self.kind)),
+            ("x-message-ttl", json!(self.message_ttl.map(Span::as_ms))),
+            ("x-expires", json!(self.expires.map(Span::as_ms))),
+            ("x-max-length", json!(self.max_length)),
+            ("x-overflow", json!(self.overflow)),
+            ("x-single-active-consumer", json!(self.single_active_consumer.then_some(true))),
+        ];
+        named.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+}
+
+impl Broker {
+    /// The lines to add to `rabbitmq.conf`. TOML nests a dotted key that is not quoted.
+    pub fn config(&self) -> IndexMap<String, String> {
+        flatten(&self.config.clone().into())
+    }
 }

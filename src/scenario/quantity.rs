@@ -75,10 +75,8 @@ impl FromStr for Size {
 /// Exact, so that it reads back as the same size.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match [(30, "GiB"), (20, "MiB"), (10, "KiB")]
-            .into_iter()
-            .find(|(bits, _)| self.0 > 0 && self.0.trailing_zeros() >= *bits)
-        {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        match units.into_iter().find(|(bits, _)| self.0 > 0 && self.0.trailing_zeros() >= *bits) {
             Some((bits, unit)) => write!(f, "{}{unit}", self.0 >> bits),
             None => write!(f, "{}B", self.0),
         }
@@ -117,16 +115,12 @@ pub fn number(text: &str) -> Result<f64, String> {
     }
 }
 
-/// The text of a string, or the spelling of any other value.
-pub fn plain_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
-
 macro_rules! written_as_text {
     ($type:ident, $schema:tt, $saved:expr) => {
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                plain_text(&Value::deserialize(deserializer)?).parse().map_err(de::Error::custom)
+                let value = Value::deserialize(deserializer)?;
+                value.as_str().unwrap_or(&value.to_string()).parse().map_err(de::Error::custom)
             }
         }
 

@@ -5,7 +5,9 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, IntoDeserializer, Visitor};
 use toml::Value;
 
-use super::{Fault, Keys, quantity, schema};
+use super::fault::Fault;
+use super::keys::Keys;
+use super::{quantity, schema};
 use crate::error::nearest;
 
 pub fn read(table: toml::Table) -> Result<Keys, Fault> {
@@ -51,17 +53,12 @@ impl Reader {
     }
 
     fn whole_number(&self) -> Result<u64, Fault> {
-        match (self.number()?, &self.value) {
-            (_, Value::Integer(exact)) => Ok(*exact as u64),
-            // `6.000` is six thousand in much of the world, so it must not be read as six.
-            (number, written)
-                if number.fract() != 0.0
-                    || (number < 1000.0 && (written.is_float() || written.to_string().contains('.'))) =>
-            {
-                Err(self.fault("must be a whole number, written without a point"))
-            }
-            (number, _) => Ok(number as u64),
+        let (number, has_point) = (self.number()?, self.value.is_float() || self.value.to_string().contains('.'));
+        // `6.000` is six thousand in much of the world, so it must not be read as six.
+        if number.fract() != 0.0 || (number < 1000.0 && has_point) {
+            return Err(self.fault("must be a whole number, written without a point"));
         }
+        Ok(self.value.as_integer().map_or(number as u64, |exact| exact as u64))
     }
 
     fn unknown_key(&self, name: &str, known: &[&str]) -> Fault {
@@ -106,23 +103,16 @@ impl<'de> de::Deserializer<'de> for Reader {
                 let reader = child(value, &name, join(&pattern, &name));
                 (name, reader)
             }))),
-            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(
-                items
-                    .into_iter()
-                    .enumerate()
-                    .map(|(index, value)| child(value, &index.to_string(), format!("{pattern}[]"))),
-            )),
+            Value::Array(items) => {
+                let item = |(index, value): (usize, _)| child(value, &index.to_string(), format!("{pattern}[]"));
+                visitor.visit_seq(SeqDeserializer::new(items.into_iter().enumerate().map(item)))
+            }
             leaf => leaf.deserialize_any(visitor).map_err(|error| de::Error::custom(error.message())),
         };
         read.map_err(|fault| if fault.key.is_empty() { Fault { key: current, ..fault } } else { fault })
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        fields: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Fault> {
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
         let Value::Table(table) = &self.value else {
             return Err(self.fault(format!("must be a table with the keys {}", fields.join(", "))));
         };
@@ -132,12 +122,7 @@ impl<'de> de::Deserializer<'de> for Reader {
         }
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        choices: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Fault> {
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, choices: &[&str], visitor: V) -> Result<V::Value, Fault> {
         let typed = self.value.as_str().unwrap_or_default().trim().to_lowercase().replace(['_', ' '], "-");
         if !choices.contains(&typed.as_str()) {
             return Err(self.fault(format!("{} is not one of {}", self.value, choices.join(", "))));

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use toml::{Table, Value};
 
-use super::change::{Change, Place, RIVALS, leaves};
-use super::workload::WHOLE_RUN_KEYS;
-use super::{ClientList, Fault, Scenario, Source, Workload, reader, validate};
+use super::change::{Change, Place, RIVALS};
+use super::client_list::ClientList;
+use super::fault::Fault;
+use super::group::{Group, WholeRun};
+use super::keys::WHOLE_RUN_KEYS;
+use super::source::Source;
+use super::workload::Workload;
+use super::{reader, validate};
 use crate::error::{Error, Result};
-use crate::results::Origin;
 
 const MOST_GROUPS: usize = 100;
 const LONGEST_GROUP_NAME: usize = 40;
@@ -42,24 +46,15 @@ fn groups(source: &Source, listed: Option<Value>) -> Result<IndexMap<String, Vec
             let rule = format!("1 to {LONGEST_GROUP_NAME} letters, digits, dashes or underscores, and not `amq`");
             return Err(refusal(&format!("a group needs a name in quotes: {rule}")));
         };
-        let own = leaves(table).into_iter().filter(|(key, _)| key != "name");
-        if groups
-            .insert(name.to_owned(), own.map(|(key, value)| Change::in_file(&under, &key, value)).collect())
-            .is_some()
-        {
+        if groups.insert(name.to_owned(), Change::all_in(&under, table)).is_some() {
             return Err(refusal(&format!("two groups are called {name}")));
         }
     }
     Ok(groups)
 }
 
-/// `previous` lends its client lists, so that a sweep reads each once.
-pub fn workload(
-    source: &Source,
-    mut table: Table,
-    changes: &[&Change],
-    previous: Option<&Workload>,
-) -> Result<Workload> {
+/// `last` lends its client lists, so that a sweep reads each once.
+pub fn workload(source: &Source, mut table: Table, changes: &[&Change], last: Option<&Workload>) -> Result<Workload> {
     let refusal = |change: &Change, fault| blame(source, &[change], fault);
     let (mut groups, mut defaults) = (groups(source, table.remove("group"))?, Vec::new());
     for change in changes {
@@ -71,9 +66,9 @@ pub fn workload(
             }
         }
     }
-    let earlier = |index: usize| previous.and_then(|previous| previous.groups.get(index));
+    let earlier = |index: usize| last.and_then(|last| last.groups.get(index));
     if groups.is_empty() {
-        return checked(source, Workload { groups: vec![scenario(source, table, &defaults, None, earlier(0))?] });
+        return together(source, vec![group(source, table, &defaults, None, earlier(0))?]);
     }
 
     for change in defaults.iter().filter(|change| change.path[0] != "thresholds") {
@@ -102,38 +97,37 @@ pub fn workload(
             own.push(Change::in_file(&format!("group.{index}"), "load.rate", &0.into()));
         }
         let changes: Vec<_> = defaults.iter().copied().chain(&own).collect();
-        resolved.push(scenario(source, table.clone(), &changes, Some(name), earlier(index))?);
+        resolved.push(group(source, table.clone(), &changes, Some(name), earlier(index))?);
     }
-    checked(source, Workload { groups: resolved })
+    together(source, resolved)
 }
 
 /// Refuses groups that are each fine, but not together.
-fn checked(source: &Source, workload: Workload) -> Result<Workload> {
-    let lengths = || workload.groups.iter().map(Scenario::load_duration);
-    if let Some((index, length)) = lengths().enumerate().find(|(_, length)| Some(*length) != lengths().next()) {
-        let message =
-            format!("this group's load lasts {length}, and the first group's {}", workload.common().load_duration());
+fn together(source: &Source, groups: Vec<Group>) -> Result<Workload> {
+    let workload = Workload { run: groups[0].run.clone(), groups };
+    let lengths: Vec<_> = workload.groups.iter().map(|group| group.keys.load_duration()).collect();
+    if let Some(index) = lengths.iter().position(|length| *length != lengths[0]) {
+        let message = format!("this group's load lasts {}, and the first group's {}", lengths[index], lengths[0]);
         let help = "make each group's steps add up to load.duration";
         return Err(source.error_at_key(&format!("group.{index}"), &message).help(help));
     }
     for metric in workload.thresholds().keys() {
         if let Some((group, _)) = metric.strip_prefix("group.").and_then(|rest| rest.split_once('.')) {
-            workload
-                .chosen(Some(group))
-                .map_err(|error| source.error_at_key(&format!("thresholds.{metric}"), &error.message))?;
+            let at_threshold = |error: Error| source.error_at_key(&format!("thresholds.{metric}"), &error.message);
+            workload.chosen(Some(group)).map_err(at_threshold)?;
         }
     }
     Ok(workload)
 }
 
-fn scenario(
+fn group(
     source: &Source,
     mut table: Table,
     changes: &[&Change],
-    group: Option<String>,
-    previous: Option<&Scenario>,
-) -> Result<Scenario> {
-    let whose = group.as_ref().map(|group| format!("in group {group}"));
+    name: Option<String>,
+    last: Option<&Group>,
+) -> Result<Group> {
+    let whose = name.as_ref().map(|name| format!("in group {name}"));
     let blame = |fault| whose.iter().fold(blame(source, changes, fault), Error::during);
     for change in changes {
         change.apply(&mut table).map_err(blame)?;
@@ -141,10 +135,8 @@ fn scenario(
     for (key, rival) in RIVALS {
         let (section, name) = key.split_once('.').expect("rivals are in sections");
         if table.get(section).is_some_and(|section| section.get(name).is_some() && section.get(rival).is_some()) {
-            return Err(blame(
-                Fault::new(&format!("{section}.{rival}"), format!("cannot be set together with `{key}`"))
-                    .help("keep one of them"),
-            ));
+            let fault = Fault::new(&format!("{section}.{rival}"), format!("cannot be set together with `{key}`"));
+            return Err(blame(fault.help("keep one of them")));
         }
     }
     let publishers_given = table.get("publishers").is_some_and(|publishers| publishers.get("count").is_some());
@@ -158,9 +150,9 @@ fn scenario(
             *path = folder.join(&*path);
         }
     }
-    let client_list = match (&keys.clients.ids, previous) {
+    let client_list = match (&keys.clients.ids, last) {
         (None, _) => None,
-        (ids, Some(previous)) if previous.clients.ids == *ids => previous.client_list.clone(),
+        (ids, Some(last)) if last.keys.clients.ids == *ids => last.clients.list.clone(),
         (Some(path), _) => Some(Arc::new(ClientList::open(path)?)),
     };
     if let Some(list) = &client_list {
@@ -169,10 +161,9 @@ fn scenario(
     if !publishers_given {
         keys.publishers.count = keys.publishers.count.min(keys.clients.count);
     }
-    let origin = Origin { name: keys.name.clone(), ..Origin::default() };
-    let scenario = Scenario { keys, origin, group, client_list };
-    validate::validate(&scenario).map_err(blame)?;
-    Ok(scenario)
+    let group = Group::new(name, WholeRun::new(&keys).into(), keys, client_list);
+    validate::validate(&group).map_err(blame)?;
+    Ok(group)
 }
 
 /// Points at whatever last set the faulty key.

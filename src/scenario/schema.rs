@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::Keys;
+use super::keys::Keys;
 
 /// The schema for editors.
 pub fn json_schema() -> Value {

@@ -39,9 +39,7 @@ impl Source {
     /// A file, or else the bundled scenario of that name.
     pub fn find(name: &str) -> Result<Self> {
         let path = Path::new(name);
-        let is_path = (path.exists() && !path.is_dir())
-            || name.contains('/')
-            || path.extension().is_some_and(|end| end == "toml");
+        let is_path = (path.exists() && !path.is_dir()) || name.contains('/') || name.ends_with(".toml");
         if is_path {
             let text = read_text(path, LARGEST_SCENARIO_BYTES)?;
             if text.trim().is_empty() {
@@ -74,11 +72,8 @@ impl Source {
         };
         let line = self.text.as_bytes()[..span.start.min(self.text.len())].split(|byte| *byte == b'\n').count();
         let error = Error::input(format!("{path}:{line}: {message}"));
-        let mut quoted = self
-            .text
-            .lines()
-            .skip(line - 1)
-            .take(self.text.get(span.clone()).map_or(1, |it| it.lines().count().max(1)));
+        let lines = self.text.get(span.clone()).map_or(1, |it| it.lines().count().max(1));
+        let mut quoted = self.text.lines().skip(line - 1).take(lines);
         if quoted.any(|text| secrets::is_secret(text) || text.contains("://")) {
             return error;
         }

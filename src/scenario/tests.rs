@@ -1,7 +1,10 @@
 //! Scenario files as users write them, right and wrong.
 
+use serde_json::{Value, json};
+
 use super::*;
-use crate::error::Exit;
+use crate::error::{Exit, Result};
+use crate::results::Threshold;
 
 fn workloads(text: &str, sets: &[&str], sweeps: &[&str]) -> Result<Vec<Workload>> {
     let parse = |flags: &[&str]| flags.iter().map(|flag| flag.parse().unwrap()).collect();
@@ -11,12 +14,12 @@ fn workloads(text: &str, sets: &[&str], sweeps: &[&str]) -> Result<Vec<Workload>
     )
 }
 
-fn expand_with(text: &str, sets: &[&str], sweeps: &[&str]) -> Result<Vec<Scenario>> {
+fn expand_with(text: &str, sets: &[&str], sweeps: &[&str]) -> Result<Vec<Group>> {
     Ok(workloads(text, sets, sweeps)?.into_iter().flat_map(|workload| workload.groups).collect())
 }
 
-/// The one scenario of a file.
-pub fn scenario(text: &str) -> Scenario {
+/// The one group of a file.
+pub fn scenario(text: &str) -> Group {
     expand_with(text, &[], &[]).unwrap().remove(0)
 }
 
@@ -89,14 +92,14 @@ fn the_later_layer_wins() {
         &["consumers.prefetch=7,8", "broker.version=3.10"],
     )
     .unwrap();
-    let names: Vec<_> = scenarios.iter().map(Scenario::full_name).collect();
+    let names: Vec<_> = scenarios.iter().map(Group::full_name).collect();
     assert_eq!(
         names,
         [7, 8].map(|prefetch| format!("test[v,queues.count=4,consumers.prefetch={prefetch},broker.version=3.10]"))
     );
     let first = &scenarios[0];
-    assert_eq!((first.seed, first.queues.count, first.publishers.count, first.consumers.prefetch), (3, 4, 6, 7));
-    assert_eq!((first.broker.version.as_deref(), first.steps().unwrap()[0].rate), (Some("3.10"), 9.0));
+    assert_eq!((first.seed, first.queue_count(), first.publishers.count, first.consumers.prefetch), (3, 4, 6, 7));
+    assert_eq!((first.run.broker.version.as_deref(), first.mean_rate()), (Some("3.10"), Some(9.0)));
 }
 
 #[test]
@@ -107,9 +110,9 @@ fn free_form_keys_keep_their_dots_on_the_command_line() {
         "thresholds.\"latency.p99_ms\".max=7.5",
         "thresholds.peak.memory_rss_bytes.max=1MiB",
     ];
-    let scenario = expand_with(file, &sets, &[]).unwrap().remove(0);
-    assert_eq!(scenario.broker_config()["vm_memory_high_watermark.absolute"], "2GB");
-    let limits = scenario.limits_on_metrics();
+    let scenario = workloads(file, &sets, &[]).unwrap().remove(0);
+    assert_eq!(scenario.run.broker.config()["vm_memory_high_watermark.absolute"], "2GB");
+    let limits = scenario.thresholds();
     assert_eq!(limits["latency.p99_ms"], Threshold { min: Some(1.0), max: Some(7.5) });
     assert_eq!(limits["peak.memory_rss_bytes"].max, Some(1_048_576.0));
 }
@@ -125,7 +128,7 @@ fn every_bundled_scenario_loads_and_fits_the_published_schema() {
     let validator = jsonschema::validator_for(&schema::json_schema()).unwrap();
     for (name, text) in bundled::ALL {
         let scenarios = load(&[name.to_string()], &Overrides::default()).unwrap();
-        assert!(scenarios.iter().all(|scenario| !scenario.common().description.is_empty()), "{name}");
+        assert!(scenarios.iter().all(|scenario| !scenario.run.description.is_empty()), "{name}");
         validator.validate(&toml::from_str::<Value>(text).unwrap()).unwrap_or_else(|error| panic!("{name}: {error}"));
     }
     assert!(!validator.is_valid(&json!({ "consumers": { "prefech": 1 } })));
@@ -145,7 +148,7 @@ const GROUPS: &str = "clients.count = 30\nconsumers.prefetch = 7
 fn a_group_takes_the_files_keys_and_then_its_own_and_idles_without_a_load() {
     let sets = ["consumers.prefetch=3", "clients.count=40", "group.b.queues.arguments.x.y=1"];
     let workload = workloads(GROUPS, &sets, &["group.a.load.rate=6,8"]).unwrap().remove(1);
-    let keys = |group: &Scenario| (group.clients.count, group.consumers.prefetch, group.mean_rate());
+    let keys = |group: &Group| (group.clients.count, group.consumers.prefetch, group.mean_rate());
     assert_eq!(Vec::from_iter(workload.groups.iter().map(keys)), [(40, 3, Some(8.0)), (10, 3, Some(0.0))]);
     assert_eq!(workload.full_name(), "test[group.a.load.rate=8]");
     assert_eq!(Vec::from_iter(workload.thresholds().into_keys()), ["group.a.latency.p99_ms"]);

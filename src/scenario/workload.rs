@@ -1,72 +1,60 @@
 //! All that one run puts on a broker: one group of queues and clients, or several.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
-use serde_json::{Map, Value, json};
+use itertools::Itertools;
+use serde_json::{Value, json};
 
-use super::{Backlog, Scenario};
+use super::group::{Group, WholeRun};
+use super::keys::WHOLE_RUN_KEYS;
+use super::validate;
 use crate::error::{Error, Result};
-use crate::results::{Origin, Phase, Threshold};
-
-/// The keys that no group can have to itself.
-pub(super) const WHOLE_RUN_KEYS: [&str; 7] =
-    ["description", "load.warmup", "load.duration", "outage", "operations", "broker", "measure"];
+use crate::results::{Origin, Threshold};
 
 /// A file without `[[group]]` is one group, which has no name. Every group has a load of the same length, or none has.
 #[derive(Debug, Clone)]
 pub struct Workload {
-    pub groups: Vec<Scenario>,
+    /// The same that each group has.
+    pub run: Arc<WholeRun>,
+    pub groups: Vec<Group>,
 }
 
 impl Workload {
-    /// For the keys that belong to the whole run, which every group has alike.
-    pub fn common(&self) -> &Scenario {
-        &self.groups[0]
-    }
-
     pub fn full_name(&self) -> String {
-        self.common().origin.to_string()
+        self.run.origin.to_string()
     }
 
-    pub(super) fn change_origin(&mut self, change: impl Fn(&mut Origin)) {
-        self.groups.iter_mut().for_each(|group| change(&mut group.origin));
-    }
-
-    pub fn group_names(&self) -> impl Iterator<Item = &str> {
-        self.groups.iter().filter_map(|group| group.group.as_deref())
+    pub(super) fn change_origin(&mut self, change: impl FnOnce(&mut Origin)) {
+        change(&mut Arc::make_mut(&mut self.run).origin);
+        self.groups.iter_mut().for_each(|group| group.run = self.run.clone());
     }
 
     /// For each group, whether it is the one named, or none is named.
     pub fn chosen(&self, name: Option<&str>) -> Result<Vec<bool>> {
-        let chosen: Vec<_> = self.groups.iter().map(|group| name.is_none() || group.group.as_deref() == name).collect();
+        let chosen: Vec<_> = self.groups.iter().map(|group| name.is_none() || group.name.as_deref() == name).collect();
         if chosen.contains(&true) {
             return Ok(chosen);
         }
         let error = Error::input(format!("{} has no group called {}", self.full_name(), name.unwrap_or_default()));
-        Err(match Vec::from_iter(self.group_names()).join(", ") {
+        Err(match self.groups.iter().flat_map(|group| &group.name).join(", ") {
             names if names.is_empty() => error.help("it has no [[group]], so leave out --group"),
             names => error.help(format!("its groups are {names}")),
         })
     }
 
-    /// The phases that any group asks for.
-    pub fn checkpoints(&self) -> Vec<Phase> {
-        let wanted = |phase: &Phase| self.groups.iter().any(|group| group.checkpoints().contains(phase));
-        Phase::CHECKPOINTS.into_iter().filter(wanted).collect()
-    }
-
     pub fn thresholds(&self) -> IndexMap<String, Threshold> {
-        self.groups.iter().flat_map(Scenario::limits_on_metrics).collect()
+        self.groups.iter().flat_map(|group| validate::thresholds(group).expect("they were validated")).collect()
     }
 
     /// The resolved keys, as `--set` names them.
     pub fn settings(&self) -> Value {
-        let first = self.common().settings();
-        if self.common().group.is_none() {
+        let first = self.groups[0].settings();
+        if self.groups[0].name.is_none() {
             return first;
         }
-        let mut whole = json!({ "name": first["name"] });
-        let mut groups = Map::new();
-        for (name, group) in self.group_names().zip(&self.groups) {
+        let (mut whole, mut groups) = (json!({ "name": first["name"] }), json!({}));
+        for group in &self.groups {
             let mut own = group.settings();
             for key in WHOLE_RUN_KEYS.into_iter().chain(["name", "thresholds"]) {
                 let (table, leaf) = key.split_once('.').map_or((None, key), |(table, leaf)| (Some(table), leaf));
@@ -77,26 +65,38 @@ impl Workload {
                     _ => {}
                 }
             }
-            groups.insert(name.to_owned(), own);
+            groups[group.name.as_deref().unwrap_or_default()] = own;
         }
-        whole["group"] = groups.into();
+        whole["group"] = groups;
         whole
     }
+}
 
-    /// Adds what is published in this many seconds, while the consumers are away, to each group's backlog.
-    pub fn with_backlog_of(self, seconds: f64) -> Result<Self> {
-        let extended = |group: Scenario| {
-            let Some(rate) = group.mean_rate() else {
-                let name = group.full_name();
-                return Err(Error::input(format!(
-                    "--outage needs a rate to work the backlog out from, and {name} has none"
-                )));
-            };
-            group.adjusted(|keys| {
-                let backlog = keys.backlog.get_or_insert(Backlog { messages: 0, expect_overload: false });
-                backlog.messages += ((rate * seconds).ceil() as u64).max(1);
-            })
-        };
-        Ok(Self { groups: self.groups.into_iter().map(extended).collect::<Result<_>>()? })
+impl Group {
+    /// The resolved keys, less their secrets and those that are unset or that another key stands instead of.
+    pub fn settings(&self) -> Value {
+        fn prune(value: &mut Value) {
+            match value {
+                Value::Object(table) => table.retain(|_, value| {
+                    prune(value);
+                    !value.is_null()
+                }),
+                Value::Array(items) => items.iter_mut().for_each(prune),
+                _ => {}
+            }
+        }
+        let mut settings = json!(self.keys);
+        if let Some(load) = &self.keys.load {
+            if load.rate_per_client.is_some() || !load.steps.is_empty() {
+                settings["load"]["rate"] = Value::Null;
+            }
+            settings["load"]["duration"] = json!(self.keys.load_duration());
+        }
+        if !self.keys.messages.sizes.is_empty() {
+            settings["messages"]["size"] = Value::Null;
+        }
+        prune(&mut settings);
+        crate::secrets::hide(&mut settings);
+        settings
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Topology;
 use crate::results::QueueShare;
-use crate::scenario::{Ack, Layout, QueueType, Span};
+use crate::scenario::{Ack, QueueType, Span};
 
 /// A drain may take this many times what one consumer on the busiest queue would need, and this long besides.
 const DRAIN_MARGIN: f64 = 10.0;
@@ -18,15 +18,13 @@ const PATIENCE: Duration = Duration::from_secs(15);
 impl Topology {
     /// Each client's part of the traffic, in any scale, unless all are equal.
     pub fn client_weights(&self) -> Option<Vec<f64>> {
-        let scenario = &self.scenario;
-        let listed = scenario.client_list.as_ref().and_then(|list| list.weights.clone());
-        let noisy_share = scenario.noisy.as_ref().and_then(|noisy| noisy.share);
-        if listed.is_none() && noisy_share.is_none() && scenario.clients.skew == 0.0 {
+        let listed = self.clients.list.as_ref().and_then(|list| list.weights.clone());
+        let noisy_share = self.noisy.as_ref().and_then(|noisy| noisy.share);
+        if listed.is_none() && noisy_share.is_none() && self.clients.skew == 0.0 {
             return None;
         }
-        let mut weights = listed.unwrap_or_else(|| {
-            (1..=scenario.clients.count).map(|rank| f64::from(rank).powf(-scenario.clients.skew)).collect()
-        });
+        let zipf = || (1..=self.clients.count).map(|rank| f64::from(rank).powf(-self.clients.skew)).collect();
+        let mut weights = listed.unwrap_or_else(zipf);
         let others: f64 = weights[1..].iter().sum();
         if let (Some(share), true) = (noisy_share, others > 0.0) {
             weights[0] = others * share / (1.0 - share);
@@ -37,13 +35,13 @@ impl Topology {
     /// Of the one that `[noisy]` is about.
     pub fn first_clients_share(&self) -> f64 {
         let share = self.client_weights().map(|weights| weights[0] / weights.iter().sum::<f64>());
-        share.unwrap_or(1.0 / f64::from(self.scenario.clients.count))
+        share.unwrap_or(1.0 / f64::from(self.clients.count))
     }
 
     /// The share of all published messages that each queue is sent.
     fn shares_by_queue(&self) -> Vec<f64> {
-        let (queues, clients) = (self.scenario.queue_count() as usize, self.scenario.clients.count);
-        if self.scenario.queues.layout == Layout::Fanout {
+        let (queues, clients) = (self.queue_count() as usize, self.clients.count);
+        if self.is_fanout() {
             return vec![1.0; queues];
         }
         let (weights, mut shares) = (self.client_weights(), vec![0.0; queues]);
@@ -68,43 +66,42 @@ impl Topology {
 
     /// The time that the busiest queue's messages take one after another, and the waits that no consumer can share.
     fn work_s(&self, messages: u64) -> (f64, f64) {
-        let (scenario, consumers) = (&self.scenario, &self.scenario.consumers);
-        let attempts = 1.0 + consumers.failure_share + consumers.poison_share * f64::from(scenario.attempts() - 1);
+        let consumers = &self.consumers;
+        let attempts = 1.0 + consumers.failure_share + consumers.poison_share * f64::from(self.attempts - 1);
         let downtime_s = consumers.crash_after.map_or(0.0, |after| consumers.downtime.as_s() / f64::from(after));
-        let each_s = scenario.mean_work_s() * attempts + downtime_s;
+        let each_s = consumers.mean_work_s() * attempts + downtime_s;
         let busiest = if each_s > 0.0 { self.shares_by_queue().into_iter().fold(0.0, f64::max) } else { 0.0 };
-        let noisy_work = scenario.noisy.as_ref().and_then(|noisy| noisy.work);
+        let noisy_work = self.noisy.as_ref().and_then(|noisy| noisy.work);
         let noisy_s = noisy_work.map_or(0.0, |work| messages as f64 * self.first_clients_share() * work.as_s());
-        let retries = if scenario.has_failures() { scenario.attempts() - 1 } else { 0 };
-        let hang = consumers.hang_after.and(scenario.broker.consumer_timeout).map(|it| it.0 + consumers.downtime.0);
-        let waits = scenario.retry_delay().unwrap_or_default().0 * retries.into() + hang.unwrap_or_default();
+        let retries = if consumers.may_fail() { self.attempts - 1 } else { 0 };
+        let hang = consumers.hang_after.and(self.run.broker.consumer_timeout).map(|it| it.0 + consumers.downtime.0);
+        let waits = self.retry_delay.unwrap_or_default().0 * retries.into() + hang.unwrap_or_default();
         (messages as f64 * busiest * each_s, noisy_s + waits.as_secs_f64())
     }
 
     /// About how long the consumers go on after the load. Unknown when the load runs flat out and they have work to do.
     pub fn drain_s(&self) -> Option<f64> {
-        let (scenario, consumers) = (&self.scenario, &self.scenario.consumers);
-        let (Some(messages), 1..) = (self.needs().messages, scenario.consumers_per_queue()) else {
-            return (scenario.consumers_per_queue() == 0 || !scenario.has_work()).then_some(0.0);
+        let consumers = &self.consumers;
+        let (Some(messages), 1..) = (self.messages(), self.consumers_per_queue()) else {
+            return (self.consumers_per_queue() == 0 || !self.has_work()).then_some(0.0);
         };
-        let compete = scenario.queues.kind != QueueType::Stream && !scenario.queues.single_active_consumer;
-        let held =
-            if consumers.prefetch == 0 || consumers.ack == Ack::Auto { u32::MAX } else { consumers.prefetch.into() };
-        let at_once = f64::from(consumers.concurrency.min(held))
-            * if compete { scenario.consumers_per_queue() as f64 } else { 1.0 };
+        let compete = self.queues.kind != QueueType::Stream && !self.queues.single_active_consumer;
+        let limited = consumers.prefetch > 0 && consumers.ack != Ack::Auto;
+        let each = if limited { consumers.concurrency.min(consumers.prefetch.into()) } else { consumers.concurrency };
+        let at_once = f64::from(each) * if compete { self.consumers_per_queue() as f64 } else { 1.0 };
         let (shared_s, alone_s) = self.work_s(messages);
-        let left_s = (shared_s / at_once + alone_s - scenario.whole_load().as_s()).max(0.0);
+        let left_s = (shared_s / at_once + alone_s - self.whole_load().as_s()).max(0.0);
         // Limits cap what can be waiting when the load ends. The drain then has to sit out what they took.
-        let full_s = self.bounds.max_length.map(|length| length as f64 * scenario.mean_work_s() / at_once);
+        let full_s = self.bounds.max_length.map(|length| length as f64 * consumers.mean_work_s() / at_once);
         let cap_s = self.bounds.lifetime_ms().map(|ms| ms as f64 / 1e3).into_iter().chain(full_s).reduce(f64::min);
         Some(cap_s.filter(|cap_s| *cap_s < left_s).map_or(left_s, |cap_s| cap_s + self.longest_lull().as_secs_f64()))
     }
 
     /// When a drain is given up although it moves. What a flat-out load piles up is held to the load's own length.
     pub fn longest_drain(&self) -> Duration {
-        let needed_s = self.needs().messages.map_or(self.scenario.whole_load().as_s(), |messages| {
+        let needed_s = self.messages().map_or(self.whole_load().as_s(), |messages| {
             let (shared_s, alone_s) = self.work_s(messages);
-            shared_s + alone_s + (messages * self.scenario.copies()) as f64 * SLOWEST_DELIVERY_S
+            shared_s + alone_s + (messages * self.copies()) as f64 * SLOWEST_DELIVERY_S
         });
         let limit = Duration::try_from_secs_f64(DRAIN_GRACE_S + DRAIN_MARGIN * needed_s);
         limit.unwrap_or(Duration::MAX).saturating_add(self.longest_lull())
@@ -112,9 +109,8 @@ impl Topology {
 
     /// How long no message may be settled before a drain concludes that none will be.
     pub fn longest_lull(&self) -> Duration {
-        let (scenario, consumers) = (&self.scenario, &self.scenario.consumers);
-        let goes_away = consumers.crash_after.is_some() || scenario.broker.consumer_timeout.is_some();
-        let waits = [scenario.retry_delay(), scenario.broker.consumer_timeout, goes_away.then_some(consumers.downtime)];
+        let downtime = self.consumers_drop_out().then_some(self.consumers.downtime);
+        let waits = [self.retry_delay, self.run.broker.consumer_timeout, downtime];
         PATIENCE + waits.into_iter().flatten().map(|Span(wait)| wait).sum::<Duration>()
     }
 }

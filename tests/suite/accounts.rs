@@ -15,7 +15,7 @@ fn purge(broker: &Broker, running: &mut Running) -> u64 {
 
 #[test]
 fn a_limit_that_merely_exists_explains_no_purge() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let waiting = "queues.layout=single backlog.messages=2000 consumers.work=20ms";
     let limits = [
         "queues.message_ttl=1h",
@@ -71,7 +71,7 @@ fn full_queues_follow_rabbitmqs_rules(broker: &Broker) {
 
 #[test]
 fn what_a_limit_takes_is_split_the_same_way_each_time_and_by_rabbitmqs_own_precedence() {
-    full_queues_follow_rabbitmqs_rules(&Broker::start());
+    full_queues_follow_rabbitmqs_rules(&Broker::borrow());
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn the_counters_of_3_10_give_the_same_accounts() {
 
 #[test]
 fn a_failed_message_is_acknowledged_only_once_its_retry_is_safe() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let changes =
         "load.rate=100 load.warmup=0s load.duration=1s consumers.failure_share=1 retry.delay=10ms measure.settle=1s";
     let mut running = small("run", changes, &broker.flags()).start();

@@ -19,7 +19,7 @@ fn work_that_outlasts_the_consumer_timeout_ends_the_run_and_is_named() {
 
 #[test]
 fn churn_lasts_exactly_as_long_as_the_load() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let load = "load.rate=10 load.warmup=0s load.duration=1s churn.rate=10";
     small("run", &format!("{load} churn.lifetime=1h"), &broker.flags())
         .ends_with(0)
@@ -102,7 +102,7 @@ fn a_flag_that_would_have_no_effect_is_refused() {
 
 #[test]
 fn an_existing_broker_must_be_the_one_that_the_scenario_describes() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     small("run", "broker.version=2.8", &broker.flags()).ends_with(2).said("the broker at --url is RabbitMQ");
     small("run", "broker.nodes=3", &broker.flags()).ends_with(2).said("the broker at --url has 1");
     small("run", &format!("broker.version={}", broker.access.server.version), &broker.flags()).ends_with(0);
@@ -110,7 +110,7 @@ fn an_existing_broker_must_be_the_one_that_the_scenario_describes() {
 
 #[test]
 fn a_plan_keeps_the_weights_of_a_client_list() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     // One client in ten has all the traffic, so the hottest queue has ten times the mean at any size.
     let list: String = (0..100).map(|id| format!("c{id},{}\n", u32::from(id % 10 == 0))).collect();
     let changes = "clients.ids=ids.csv queues.layout=per-client load.rate=1000 load.warmup=0s load.duration=1s";

@@ -72,7 +72,7 @@ fn a_killed_broker_leaves_a_full_window_unconfirmed_and_nothing_lost() {
 
 #[test]
 fn paused_broker_shows_in_p99() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let mut running =
         small("run", "load.rate=1000 load.warmup=0s load.duration=10s messages.persistent=false", &broker.flags())
             .start();
@@ -89,7 +89,7 @@ fn paused_broker_shows_in_p99() {
 
 #[test]
 fn a_deleted_binding_shows_as_unroutable_and_a_strangers_message_is_counted_apart() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let mut running = small("run", STEADY, &broker.flags()).start();
     let vhost = running.vhost();
     running.await_line("loaded");
@@ -120,7 +120,7 @@ fn a_deleted_binding_shows_as_unroutable_and_a_strangers_message_is_counted_apar
 
 #[test]
 fn a_failing_management_api_leaves_gaps_and_does_not_disturb_the_load() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let faults = [
         Behaviour::Delay(Duration::from_secs(10)),
         Behaviour::Answer(500, "{}"),
@@ -167,7 +167,7 @@ fn a_failing_management_api_leaves_gaps_and_does_not_disturb_the_load() {
 
 #[test]
 fn an_exceeded_fd_limit_gives_no_refusal_and_no_headroom() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let proxy = HttpProxy::to(&broker.access.prometheus[0].to_string());
     proxy.behave(Behaviour::Rewrite(|page| {
         let fake = |page: &str, name: &str, value: u32| {
@@ -201,7 +201,7 @@ fn two_thousand_publishers_spread_their_sends_over_the_second() {
 
 #[test]
 fn a_slow_generator_is_invalid_and_a_slow_broker_fails() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let mut running = small("run", STEADY, &broker.flags()).start();
     running.await_line("loaded");
     // To the generator, this is a machine with no CPU to spare.
@@ -236,7 +236,7 @@ fn a_slow_generator_is_invalid_and_a_slow_broker_fails() {
 
 #[test]
 fn the_next_scenario_starts_from_its_own_baseline_after_a_slow_teardown() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let flags = format!("{} --sweep clients.count=3000,10", broker.flags());
     let ended = small("run", "queues.routing=client-bindings consumers.per_queue=0", &flags).ends_with(0);
     let [first, second] = &ended.summaries()[..] else { panic!("two runs") };
@@ -247,7 +247,7 @@ fn the_next_scenario_starts_from_its_own_baseline_after_a_slow_teardown() {
 
 #[test]
 fn any_signal_in_any_phase_saves_partial_results_and_cleans_up() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let changes = "backlog.messages=100 load.rate=100 load.warmup=0s load.duration=1s measure.settle=600ms";
     std::thread::scope(|scope| {
         let signals = [Signal::INT, Signal::TERM, Signal::QUIT, Signal::USR1, Signal::HUP, Signal::ALARM, Signal::XCPU];

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use queuecost::broker::{Access, Http, Installation, PrivateBroker, PrivateSpec, admin};
@@ -46,7 +46,35 @@ pub struct Broker {
     pub access: Access,
 }
 
+/// A broker that one test has to itself, and must leave as it found it. A boot takes seconds of CPU, so the next test
+/// that borrows one gets it.
+pub struct Borrowed(Option<Broker>);
+
+static IDLE: Mutex<Vec<Broker>> = Mutex::new(Vec::new());
+
+impl std::ops::Deref for Borrowed {
+    type Target = Broker;
+
+    fn deref(&self) -> &Broker {
+        self.0.as_ref().unwrap()
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!((self.names(&["vhosts"]), self.names(&["queues"])), (vec!["/".to_owned()], Vec::new()));
+            IDLE.lock().unwrap().extend(self.0.take());
+        }
+    }
+}
+
 impl Broker {
+    pub fn borrow() -> Borrowed {
+        let idle = IDLE.lock().unwrap().pop();
+        Borrowed(Some(idle.unwrap_or_else(Self::start)))
+    }
+
     pub fn start() -> Self {
         Self::with(None, "")
     }

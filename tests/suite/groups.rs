@@ -35,7 +35,7 @@ fn mixed(verb: &str, flags: &str) -> Invocation {
 
 #[test]
 fn each_group_has_its_own_figures_in_every_output_on_one_machine_or_two() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let ended = mixed("run", &format!("{} --set thresholds.group.invoices.completion.p50_ms.max=10", broker.flags()))
         .ends_with(1);
     assert_says(ended.verdict(), "group.invoices.completion.p50_ms");
@@ -73,7 +73,7 @@ fn each_group_has_its_own_figures_in_every_output_on_one_machine_or_two() {
 
 #[test]
 fn a_plan_and_a_search_vary_only_the_group_that_is_named() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let flags = format!("{} --set load.duration=500ms --set group.invoices.consumers.poison_share=0", broker.flags());
     let plan = mixed("plan", &format!("--group desktops --clients 400 --measure 20,60 --json {flags}")).ends_with(0);
     let json: Value = serde_json::from_str(&plan.stdout).unwrap();

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use lapin::BasicProperties;
 use lapin::options::QueueDeclareOptions;
 use queuecost::broker::admin;
-use queuecost::scenario::{self, Layout, Overrides, QueueType, Scenario};
+use queuecost::scenario::{self, Group, Layout, Overrides, QueueType};
 use serde_json::{Value, json};
 
 use crate::fixture::{Broker, block_on, eventually};
@@ -54,7 +54,7 @@ fn figures<'a>(audit: &'a Value, kind: &str) -> &'a Value {
     &finding.unwrap_or_else(|| panic!("no {kind} in {audit:#}"))["figures"]
 }
 
-fn written(workdir: &Workdir, name: &str) -> Scenario {
+fn written(workdir: &Workdir, name: &str) -> Group {
     scenario::load(&[workdir.path(name).display().to_string()], &Overrides::default())
         .unwrap()
         .remove(0)
@@ -87,7 +87,7 @@ fn operator_policies_and_a_vhosts_default_type_count() {
     assert_eq!(figures(&audit, "unbounded-queues")["queues"], 1);
     assert_eq!(figures(&audit, "no-dead-lettering")["queues"], 30);
     let current = written(&workdir, "o/current.toml");
-    assert_eq!((current.queues.kind, current.queues.max_length), (QueueType::Quorum, Some(10)));
+    assert_eq!((current.queues.kind, current.own_bounds().max_length), (QueueType::Quorum, Some(10)));
 }
 
 #[test]
@@ -123,9 +123,9 @@ fn written_scenarios_are_valid_name_nobody_and_overwrite_nothing() {
     let text = workdir.queuecost("inspect --definitions d.json --out o");
     assert_says(&text.stderr, "queuecost run o/sharded.toml o/current.toml");
     let (current, sharded) = (written(&workdir, "o/current.toml"), written(&workdir, "o/sharded.toml"));
-    assert_eq!((current.queues.layout, current.queue_count()), (Layout::PerClient, 200));
+    assert_eq!((current.layout, current.queue_count()), (Layout::PerClient, 200));
     assert_eq!((sharded.clients.count, sharded.queue_count()), (200, 32));
-    assert_eq!((&current.load, current.broker.version.as_deref()), (&sharded.load, Some("3.13")));
+    assert_eq!((&current.load, current.run.broker.version.as_deref()), (&sharded.load, Some("3.13")));
     let files = workdir.read("o/current.toml") + &workdir.read("o/sharded.toml");
     assert_says(&files, "per_queue = 1 # ASSUMED");
     assert!(!files.contains("cliente") && !files.contains("770"), "{files}");
@@ -253,8 +253,8 @@ fn a_live_broker_is_audited_by_get_alone_and_what_a_user_cannot_see_is_said() {
     let processes = whole["headroom"].as_array().unwrap().iter().find(|room| room["resource"] == "erlang_processes");
     assert_eq!(processes.unwrap()["limit"], 1_048_576.0);
     let current = written(&workdir, "o/current.toml");
-    assert_eq!((current.clients.count, current.messages.size.0, current.consumers.prefetch), (520, 300, 0));
-    assert_eq!(current.backlog.as_ref().unwrap().messages, 150);
+    assert_eq!((current.clients.count, current.largest_message().0, current.consumers.prefetch), (520, 300, 0));
+    assert_eq!(current.backlog, Some(150));
     let scraped = block_on(broker.access.prometheus[0].count_data_lines(&["metrics", "per-object"])).unwrap() as f64;
     assert!((whole["estimated_metric_series"].as_f64().unwrap() / scraped - 1.0).abs() < 0.1, "{scraped}");
 

@@ -75,7 +75,7 @@ fn the_54k_backlog_is_read_whole_and_then_gone() {
 
 #[test]
 fn a_backlog_stays_whole_until_connections_are_read_and_drains_flat_out_load_or_not() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let quorum = small("run", "backlog.messages=3000 queues.type=quorum", &broker.flags()).ends_with(0).summary();
     quorum.has(&[("connected.queue_depth", 3000), ("messages.acked", 3000), ("drained.queue_depth", 0)]);
     assert!(!quorum.0.contains_key("latency.p99_ms"), "a backlog has no latency");
@@ -186,7 +186,7 @@ fn a_broker_that_cannot_start_or_be_found_says_why() {
 
 #[test]
 fn repeats_interleave_and_a_failed_threshold_exits_1() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let flags = format!("{} --repeat 2 --sweep queues.count=1,2", broker.flags());
     let ended = small("run", "consumers.per_queue=0 thresholds.declared.queues.max=1", &flags).ends_with(1);
     let order: Vec<_> = ended.runs().iter().map(|run| (run.shape.queues, run.repeat, run.status)).collect();

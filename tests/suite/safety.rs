@@ -14,7 +14,7 @@ const LONG: &str = "load.rate=100 load.warmup=0s load.duration=170s";
 
 #[test]
 fn the_load_stops_when_the_brokers_figures_fail_come_late_or_stand_still() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let faults = [
         Behaviour::Answer(500, ""),
         Behaviour::Delay(std::time::Duration::from_secs(10)),
@@ -188,7 +188,7 @@ fn a_secret_in_any_setting_reaches_no_output() {
 
 #[test]
 fn a_signal_that_the_caller_ignores_stays_ignored() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let mut running =
         small("run", "load.rate=10 load.warmup=0s load.duration=2s", &broker.flags()).after("trap '' HUP").start();
     running.await_line("loaded");

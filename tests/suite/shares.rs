@@ -20,7 +20,7 @@ fn assert_partial_without_counts(leader: Running, reason: &str) {
 
 #[test]
 fn backlogs_dead_letters_and_histograms_merge_and_the_control_queues_are_left_out() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let more = "--set backlog.messages=100 --set consumers.poison_share=0.2 --set clients.skew=1 --sweep seed=1,2";
     let [second, third, leader] = [1, 2, 0].map(|index| share(&broker, "merged", index, more));
     let together = leader.ends_with(0);
@@ -82,7 +82,7 @@ fn a_share_that_is_late_dies_restarts_or_differs_makes_the_run_partial() {
 
 #[test]
 fn a_share_that_starts_late_is_on_the_same_time_axis() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let mut leader = share(&broker, "tardy", 0, "");
     leader.vhost();
     std::thread::sleep(std::time::Duration::from_secs(4));

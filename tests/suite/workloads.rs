@@ -17,7 +17,7 @@ fn run_privately(changes: &str) -> Summary {
 
 #[test]
 fn prefetch_decides_who_does_the_work_and_where_messages_wait() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     // 40 messages of 50 ms are 2 s of work for one worker, and 0.5 s for four.
     let backlog =
         "queues.layout=single consumers.per_queue=4 consumers.per_connection=4 consumers.work=50ms backlog.messages=40";
@@ -40,7 +40,7 @@ fn prefetch_decides_who_does_the_work_and_where_messages_wait() {
 
 #[test]
 fn every_way_of_acknowledging_empties_the_queues() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     for acks in [
         "consumers.ack=auto",
         "consumers.ack=batch consumers.ack_batch=7 consumers.concurrency=3 consumers.work=2ms consumers.work_distribution=exponential consumers.poison_share=0.1",
@@ -53,7 +53,7 @@ fn every_way_of_acknowledging_empties_the_queues() {
 
 #[test]
 fn a_noisy_client_delays_its_neighbours_only_on_a_shared_queue() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     // The noisy half of 100 messages takes 40 ms each: 2 s of work arrives in 1 s.
     let noisy = format!("{} noisy.share=0.5 noisy.work=40ms", load(100, 1));
     assert!(run(&broker, &format!("{noisy} queues.layout=single"))["others_latency.max_ms"] > 850.0);
@@ -64,7 +64,7 @@ fn a_noisy_client_delays_its_neighbours_only_on_a_shared_queue() {
 
 #[test]
 fn real_ids_keep_their_weights_and_cannot_change_the_routing() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let list = "Clients;\r\n\r\nCNPJ;Peso\r\n00.123.456/0001-90;5,0\r\n#;1,5\r\n*.*;1,5\r\n007;2\r\n";
     let changes = format!(
         "{} clients.ids=ids.csv queues.routing=client-bindings queues.count=64 consumers.per_connection=64 queues.routing_key=comando.cliente.{{client}}.solicitado",
@@ -77,7 +77,7 @@ fn real_ids_keep_their_weights_and_cannot_change_the_routing() {
 
 #[test]
 fn only_competing_consumers_reorder_a_clients_messages() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let base = format!(
         "{} clients.count=4 consumers.work=10ms consumers.work_distribution=exponential consumers.concurrency=4",
         load(300, 1)
@@ -119,7 +119,7 @@ fn poison_is_tried_exactly_attempts_times(broker: &Broker) {
 
 #[test]
 fn poison_ends_in_the_dead_letter_queue_and_passing_failures_do_not() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     poison_is_tried_exactly_attempts_times(&broker);
     run(&broker, &format!("{} consumers.failure_share=1 retry.attempts=2", load(100, 1))).has(&[
         ("messages.failed", 100),
@@ -138,7 +138,7 @@ fn poison_is_tried_as_often_on_3_10_and_3_13() {
 
 #[test]
 fn a_crash_loses_under_automatic_acks_and_duplicates_under_manual_ones() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let crashing = "queues.layout=single backlog.messages=100 consumers.work=10ms consumers.crash_after=30 consumers.downtime=100ms";
     // With prefetch 1 only the message in hand is open at each of the 3 crashes.
     run(&broker, &format!("{crashing} consumers.prefetch=1")).has(&[
@@ -180,7 +180,7 @@ fn consumers_that_hang_under_traffic_all_come_back() {
 
 #[test]
 fn limits_on_a_queue_account_for_what_they_take() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let unread = "queues.layout=single consumers.per_queue=0 backlog.messages=100";
     let limits = [
         ("queues.max_length=30", "messages.dropped"),
@@ -200,7 +200,7 @@ fn limits_on_a_queue_account_for_what_they_take() {
 
 #[test]
 fn a_burst_piles_up_what_the_consumers_cannot_do_and_added_ones_clear_it() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     // 300 messages in 1 s, for a worker that does 100 a second: 200 wait, and the last for 2 s.
     let burst = "queues.layout=single consumers.work=10ms load.warmup=0s measure.interval=100ms load.steps=[{rate=300,duration='1s'},{rate=0,duration='500ms'}]";
     let alone = run(&broker, burst);
@@ -215,7 +215,7 @@ fn a_burst_piles_up_what_the_consumers_cannot_do_and_added_ones_clear_it() {
 
 #[test]
 fn subscribers_and_readers_of_a_stream_each_get_a_copy() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let traffic = format!("{} backlog.messages=50", load(100, 1));
     for copies in [
         "queues.layout=fanout queues.count=3",
@@ -233,7 +233,7 @@ fn subscribers_and_readers_of_a_stream_each_get_a_copy() {
 
 #[test]
 fn abandoned_queues_pile_up_unless_they_expire() {
-    let broker = Broker::start();
+    let broker = Broker::borrow();
     let churn =
         format!("{} churn.rate=20 churn.lifetime=100ms churn.abandon_share=0.5 measure.settle=600ms", load(10, 1));
     let piled = run(&broker, &churn);

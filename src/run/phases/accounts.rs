@@ -19,7 +19,7 @@ const COUNT_PAUSE: Duration = Duration::from_millis(500);
 /// The broker's own counters, if they will be needed and can be believed.
 pub async fn discards_so_far(setup: Setup<'_>) -> Option<Discards> {
     let needed = setup.groups.iter().any(Topology::may_discard) || setup.broker.in_force.unread;
-    if needed && setup.common().outage.is_none() { setup.broker.probe.discards().await } else { None }
+    if needed && setup.run.outage.is_none() { setup.broker.probe.discards().await } else { None }
 }
 
 async fn close_clients(setup: Setup<'_>) -> Result<Vec<Report>> {
@@ -68,27 +68,25 @@ pub async fn gather(
 
 /// A fault that never struck explains no loss.
 fn loss_expected(group: &Topology, report: &Report) -> bool {
-    group.scenario.expects_loss() && (group.scenario.outage.is_some() || report.tally.counters.crashes > 0)
+    group.expects_loss() && (group.run.outage.is_some() || report.tally.counters.crashes > 0)
 }
 
 /// Gives every message of a group its outcome, in that group's part of the run. A run that broke off has no evidence.
 pub fn enter(part: &mut Run, group: &Topology, report: &Report, evidence: Option<&Evidence>) {
     let (accounts, removals) = report.accounts(group, evidence);
     if !accounts.balanced() {
-        part.degrade(
-            Status::Invalid,
-            "the outcomes do not add up to the messages published, so some were not this run's",
-        );
+        let reason = "the outcomes do not add up to the messages published, so some were not this run's";
+        part.degrade(Status::Invalid, reason);
     }
     if accounts.unroutable > 0 {
         let finding = format!("{} messages were returned as unroutable", accounts.unroutable);
-        if evidence.is_some_and(|evidence| evidence.queues_expired(group)) || group.scenario.outage.is_some() {
+        if evidence.is_some_and(|evidence| evidence.queues_expired(group)) || group.run.outage.is_some() {
             part.notes.push(format!("{finding}, while their queue was expired or away"));
         } else {
             part.degrade(Status::Invalid, format!("{finding}: a queue or binding of the run was removed"));
         }
     }
-    if accounts.remaining > 0 && group.scenario.consumers_per_queue() > 0 && evidence.is_some() {
+    if accounts.remaining > 0 && group.consumers_per_queue() > 0 && evidence.is_some() {
         part.notes.push(format!(
             "the drain ended with {} messages left; it ends when none has been settled for {:.0} s, or after {:.0} s",
             accounts.remaining,
@@ -100,8 +98,7 @@ pub fn enter(part: &mut Run, group: &Topology, report: &Report, evidence: Option
         let whose = if removal.own { "" } else { ", which the scenario did not set" };
         part.notes.push(format!("{} messages were dropped by {}{whose}", removal.messages, removal.limit));
     }
-    if accounts.foreign > 0 {
-        let foreign = accounts.foreign;
+    if let foreign @ 1.. = accounts.foreign {
         part.notes
             .push(format!("{foreign} messages from someone else arrived in the run's queues, and were discarded"));
     }
@@ -112,7 +109,7 @@ pub fn enter(part: &mut Run, group: &Topology, report: &Report, evidence: Option
 async fn read_dead_letters(setup: Setup<'_>) -> Result<bool> {
     setup.shares.perform(Step::ReadDeadLetters).await?;
     let mut unread = 0;
-    for group in setup.groups.iter().filter(|group| group.scenario.has_dead_letter_queue()) {
+    for group in setup.groups.iter().filter(|group| group.queues.dead_letter) {
         unread += count(setup, setup.runner.shares(), |share| group.dead_letter_queue(share)).await?.messages;
     }
     Ok(unread > 0)
@@ -120,7 +117,7 @@ async fn read_dead_letters(setup: Setup<'_>) -> Result<bool> {
 
 /// The messages in a group's queues, and those that wait to be retried.
 async fn count_messages(setup: Setup<'_>, group: &Topology) -> Result<Count> {
-    let (queues, retries) = (group.scenario.queue_count(), group.scenario.retry_delay().is_some());
+    let (queues, retries) = (group.queue_count(), group.retry_delay.is_some());
     let name = |queue| if queue == queues { group.retry_queue() } else { group.queue_name(queue) };
     count(setup, queues + u32::from(retries), name).await
 }

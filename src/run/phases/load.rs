@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, sleep_until};
 
-use crate::client::Profile;
 use crate::error::Result;
 use crate::probe::Wait;
 use crate::results::{Figure, Gauge, Phase};
 use crate::run::generators::Step;
 use crate::run::setup::{Measured, Setup};
+use crate::scenario::{Load, Span};
 
 /// Memory has levelled off when its mean over one stretch is within this share of the one before. The management
 /// plugin's sample history alone adds over 1% a stretch for 20 minutes, which is estimated instead of waited for.
@@ -18,35 +18,32 @@ const LEVEL_STRETCH: Duration = Duration::from_secs(30);
 /// Memory rises in steps for about two minutes, so a pause before then is no plateau.
 const LEAST_STRETCHES: u32 = 4;
 
-/// There is a profile for each group, and all have the same warm-up and duration.
-pub async fn load(setup: Setup<'_>, profiles: &[Profile]) -> Result<Measured> {
-    let Profile { warmup, duration, .. } = profiles[0];
-    let pace = match profiles.iter().map(Profile::mean_rate).sum::<Option<f64>>() {
+/// There is a load for each group, and all have the same warm-up and duration.
+pub async fn load(setup: Setup<'_>, loads: &[Load]) -> Result<Measured> {
+    let Load { warmup, duration, .. } = loads[0];
+    let pace = match loads.iter().map(Load::mean_rate).sum::<Option<f64>>() {
         Some(rate) => format!("{} messages a second", (rate * 10.0).round() / 10.0),
         None => "flat out".to_owned(),
     };
-    let length = match setup.common().measure.plateau {
+    let length = match setup.run.plateau_from {
         Some(_) => format!("until memory levels off, {duration} at most"),
         None => format!("for {duration}"),
     };
     setup.timeline.enter(Phase::Loaded, &format!("{pace} {length}, after a warm-up of {warmup}"));
     let began = Instant::now() + setup.shares.own.lead();
     let from = began + warmup.0;
-    let (_, measured, _) = tokio::try_join!(
-        setup.shares.perform(Step::Load(profiles.to_vec())),
-        observe(setup, began, from, duration.0),
-        take_node_away(setup, from)
-    )?;
-    let target = |(index, profile): (usize, &Profile)| Some((index, Figure::TargetRate, profile.mean_rate()?));
-    Ok(Measured { group_figures: profiles.iter().enumerate().filter_map(target).collect(), ..measured })
+    let (sending, observing) =
+        (setup.shares.perform(Step::Load(loads.to_vec())), observe(setup, began, from, duration.0));
+    let (_, measured, _) = tokio::try_join!(sending, observing, take_node_away(setup, from))?;
+    let target = |(index, load): (usize, &Load)| Some((index, Figure::TargetRate, load.mean_rate()?));
+    Ok(Measured { group_figures: loads.iter().enumerate().filter_map(target).collect(), ..measured })
 }
 
 async fn observe(setup: Setup<'_>, began: Instant, from: Instant, duration: Duration) -> Result<Measured> {
-    let (probe, timeline, waits_to_level) =
-        (&setup.broker.probe, setup.timeline, setup.common().measure.plateau.is_some());
+    let (probe, timeline, waits_to_level) = (&setup.broker.probe, setup.timeline, setup.run.plateau_from.is_some());
     sleep_until(from.into()).await;
     let cpu_before = probe.cpu();
-    let level_at = if waits_to_level { await_plateau(setup, from, from + duration).await } else { None };
+    let level_at = await_plateau(setup, from, from + duration).await;
     let until = level_at.unwrap_or(from + duration);
 
     sleep_until((until - Wait::LONGEST_READING).max(from).into()).await;
@@ -56,7 +53,7 @@ async fn observe(setup: Setup<'_>, began: Instant, from: Instant, duration: Dura
         if level_at.is_some() {
             setup.shares.own.cut_short();
         }
-        timeline.load_ended_s.set(Some(timeline.elapsed_s()));
+        timeline.seen.load_ended_s.set(Some(timeline.elapsed_s()));
         (probe.cpu(), timeline.live_depth())
     };
     let wait = Wait { phase: Phase::Loaded, since: began, until, depth: None };
@@ -67,21 +64,19 @@ async fn observe(setup: Setup<'_>, began: Instant, from: Instant, duration: Dura
     loaded.moving = if waits_to_level { level_at.is_none() } else { loaded.moving };
 
     let length = until - from;
-    let measured =
-        Measured { checkpoint: Some(loaded), ..Measured::default() }.with(Figure::LoadTime, length.as_secs_f64());
     // A node that was restarted counts its CPU time afresh.
-    Ok(match (cpu_before, cpu_after, &setup.common().outage) {
-        (Some(before), Some(after), None) => {
-            measured.with(Figure::BrokerCpu, 100.0 * after.saturating_sub(before).div_duration_f64(length))
-        }
-        _ => measured,
-    })
+    let cpu = cpu_before.zip(cpu_after).filter(|_| setup.run.outage.is_none());
+    let cpu =
+        cpu.map(|(before, after)| (Figure::BrokerCpu, 100.0 * after.saturating_sub(before).div_duration_f64(length)));
+    let figures = [(Figure::LoadTime, length.as_secs_f64())].into_iter().chain(cpu).collect();
+    Ok(Measured { checkpoint: Some(loaded), figures, ..Measured::default() })
 }
 
-/// When the load can end, memory having levelled off. Absent if it has not by `until`.
+/// When the load can end, memory having levelled off. Absent if that is not asked for, or has not come by `until`.
 async fn await_plateau(setup: Setup<'_>, from: Instant, until: Instant) -> Option<Instant> {
+    let Span(least) = setup.run.plateau_from?;
     let stretch = LEVEL_STRETCH.min((until - from) / (2 * LEAST_STRETCHES));
-    let earliest = from + setup.common().load_duration().0.max(LEAST_STRETCHES * stretch);
+    let earliest = from + least.max(LEAST_STRETCHES * stretch);
     sleep_until((earliest - Wait::LONGEST_READING).max(from).into()).await;
     while Instant::now() + Wait::LONGEST_READING < until {
         let (now_s, stretch_s) = (setup.timeline.elapsed_s(), stretch.as_secs_f64());
@@ -95,7 +90,7 @@ async fn await_plateau(setup: Setup<'_>, from: Instant, until: Instant) -> Optio
 }
 
 async fn take_node_away(setup: Setup<'_>, from: Instant) -> Result<()> {
-    let (Some(outage), Some(broker)) = (&setup.common().outage, setup.broker.private()) else {
+    let (Some(outage), Some(broker)) = (&setup.run.outage, setup.broker.private()) else {
         return Ok(());
     };
     let (mut broker, node, observer) = (broker.lock().await, outage.node as usize - 1, setup.runner.observer);

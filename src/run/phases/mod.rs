@@ -13,37 +13,37 @@ use super::guard::{in_batches, watch_room};
 use super::room::Room;
 use super::setup::{Measured, Setup};
 use crate::broker::admin::Admin;
-use crate::client::Profile;
 use crate::error::Result;
 use crate::numerals::counted;
 use crate::results::{Figure, Phase, Run};
-use crate::scenario::Scenario;
+use crate::topology::Topology;
 
 /// For each group that has begun to be declared, how many of its queues may exist.
 pub type Declared = Vec<u32>;
 
-/// Goes through the `wanted` phases. What they measured is in `run` however this ends.
-pub async fn all(setup: Setup<'_>, wanted: &[Phase], run: &mut Run, declared: &mut Declared) -> Result<()> {
+/// Goes through the phases that any group asks for. What they measured is in `run` however this ends.
+pub async fn all(setup: Setup<'_>, run: &mut Run, declared: &mut Declared) -> Result<()> {
+    let wanted = |phase| setup.groups.iter().any(|group| group.has_phase(phase));
     if let Some(leader) = setup.runner.leader {
-        leader.begin(&run.scenario, setup.groups, &setup.broker.access.amqp[0].uri.vhost, setup.timeline.epoch).await?;
+        leader.begin(setup.groups, &setup.broker.access.amqp[0].uri.vhost, setup.timeline.epoch.into()).await?;
     }
     setup.timeline.enter(Phase::Baseline, "reading the broker before anything is created");
     let discarded_before = accounts::discards_so_far(setup).await;
     settle(setup, Phase::Baseline).await?.add_to(run);
     declare(setup, declared).await?.add_to(run);
-    if wanted.contains(&Phase::Backlog) {
+    if wanted(Phase::Backlog) {
         fill(setup).await?.add_to(run);
     }
-    if wanted.contains(&Phase::Connected) {
+    if wanted(Phase::Connected) {
         connect(setup).await?.add_to(run);
     }
     let traffic = async {
-        match (setup.runner.search, setup.scenarios().map(Profile::of).collect::<Option<Vec<_>>>()) {
-            (Some(goal), Some(profiles)) => search::search(setup, goal, &profiles, &mut run.search).await?.add_to(run),
-            (None, Some(profiles)) => load::load(setup, &profiles).await?.add_to(run),
+        match (setup.runner.search, setup.groups.iter().map(|group| group.load.clone()).collect::<Option<Vec<_>>>()) {
+            (Some(goal), Some(loads)) => search::search(setup, goal, &loads, &mut run.search).await?.add_to(run),
+            (None, Some(loads)) => load::load(setup, &loads).await?.add_to(run),
             (_, None) => {}
         }
-        if wanted.contains(&Phase::Drained) {
+        if wanted(Phase::Drained) {
             drain(setup).await?.add_to(run);
         }
         Result::<()>::Ok(())
@@ -73,7 +73,7 @@ async fn settle(setup: Setup<'_>, phase: Phase) -> Result<Measured> {
 }
 
 fn queues(setup: Setup) -> String {
-    counted(setup.scenarios().map(|group| u64::from(group.queue_count())).sum(), "queue")
+    counted(setup.groups.iter().map(|group| u64::from(group.queue_count())).sum(), "queue")
 }
 
 async fn declare(setup: Setup<'_>, declared: &mut Declared) -> Result<Measured> {
@@ -88,17 +88,15 @@ async fn declare(setup: Setup<'_>, declared: &mut Declared) -> Result<Measured> 
             declared[index] = batch.end as u32;
             admin.declare_queues(group, narrow(batch)).await
         };
-        let (queues, bindings) = (group.scenario.queue_count().into(), group.binding_count().into());
-        worked += in_batches(setup, queues, "queues", Room::queue(&group.scenario), declare_queues).await?;
+        let (queues, bindings) = (group.queue_count().into(), group.binding_count().into());
+        worked += in_batches(setup, queues, "queues", Room::queue(group), declare_queues).await?;
         let bind = async |batch| admin.bind(group, narrow(batch)).await;
         worked += in_batches(setup, bindings, "bindings", Room::binding(), bind).await?;
     }
     admin.close().await;
     let bindings = setup.groups.iter().map(|group| f64::from(group.binding_count())).sum();
-    Ok(settle(setup, Phase::Declared)
-        .await?
-        .with(Figure::DeclareTime, worked.as_secs_f64())
-        .with(Figure::Bindings, bindings))
+    let measured = settle(setup, Phase::Declared).await?;
+    Ok(measured.with(Figure::DeclareTime, worked.as_secs_f64()).with(Figure::Bindings, bindings))
 }
 
 /// Takes `total` things through a step that is told which part of them to reach.
@@ -108,16 +106,16 @@ async fn ramp(setup: Setup<'_>, total: u64, things: &str, cost: Room, step: impl
 }
 
 async fn connect_publishers(setup: Setup<'_>, index: usize) -> Result<Duration> {
-    let publishers = setup.groups[index].scenario.publishers.count.into();
+    let publishers = setup.groups[index].publishers.count.into();
     ramp(setup, publishers, "publishers", Room::connection(1), |part| Step::ConnectPublishers(index, part)).await
 }
 
 async fn fill(setup: Setup<'_>) -> Result<Measured> {
-    let backlog = |group: &Scenario| group.backlog.as_ref().map_or(0, |backlog| backlog.messages);
-    let messages = counted(setup.scenarios().map(backlog).sum(), "message");
+    let backlog = |group: &Topology| group.backlog.unwrap_or(0);
+    let messages = counted(setup.groups.iter().map(backlog).sum(), "message");
     setup.timeline.enter(Phase::Backlog, &format!("publishing a backlog of {messages}"));
     let mut worked = Duration::ZERO;
-    for (index, group) in setup.scenarios().enumerate().filter(|(_, group)| group.backlog.is_some()) {
+    for (index, group) in setup.groups.iter().enumerate().filter(|(_, group)| group.backlog.is_some()) {
         connect_publishers(setup, index).await?;
         let step = |part| Step::Fill(index, part);
         worked += ramp(setup, backlog(group), "messages of the backlog", Room::message(group), step).await?;
@@ -127,13 +125,13 @@ async fn fill(setup: Setup<'_>) -> Result<Measured> {
 }
 
 async fn connect(setup: Setup<'_>) -> Result<Measured> {
-    let consumers = |group: &Scenario| u64::from(group.queue_count()) * u64::from(group.consumers.per_queue);
-    let connections = |group: &Scenario| consumers(group).div_ceil(group.consumers.per_connection.into());
-    let all_consumers = counted(setup.scenarios().map(consumers).sum(), "consumer");
-    let all_connections = counted(setup.scenarios().map(connections).sum(), "connection");
+    let consumers = |group: &Topology| u64::from(group.queue_count()) * u64::from(group.consumers.per_queue);
+    let connections = |group: &Topology| consumers(group).div_ceil(group.consumers.per_connection.into());
+    let all_consumers = counted(setup.groups.iter().map(consumers).sum(), "consumer");
+    let all_connections = counted(setup.groups.iter().map(connections).sum(), "connection");
     setup.timeline.enter(Phase::Connected, &format!("connecting {all_consumers} over {all_connections}"));
     let mut worked = Duration::ZERO;
-    for (index, group) in setup.scenarios().enumerate() {
+    for (index, group) in setup.groups.iter().enumerate() {
         let cost = Room::connection(consumers(group).min(group.consumers.per_connection.into()) as u32);
         let step = |part| Step::ConnectConsumers(index, part);
         worked += ramp(setup, connections(group), "consumer connections", cost, step).await?;
@@ -147,7 +145,7 @@ async fn connect(setup: Setup<'_>) -> Result<Measured> {
 async fn drain(setup: Setup<'_>) -> Result<Measured> {
     setup.timeline.enter(Phase::Drained, "waiting for the last messages");
     // Under load the wait began when the last message was due, some probes ago.
-    let from_s = setup.timeline.load_ended_s.get().unwrap_or(setup.timeline.elapsed_s());
+    let from_s = setup.timeline.seen.load_ended_s.get().unwrap_or(setup.timeline.elapsed_s());
     setup.shares.perform(Step::Drain).await?;
     let worked = setup.shares.counters().into_iter().flatten().enumerate().filter(|(_, counters)| counters.acked > 0);
     let times = worked.map(|(index, counters)| {

@@ -14,7 +14,7 @@ const RECOVERY_DEADLINE: Duration = Duration::from_secs(600);
 
 pub async fn time_probes(setup: Setup<'_>) -> Result<Measured> {
     let (access, mut measured) = (&setup.broker.access, Measured::default());
-    if !setup.common().operations.probes {
+    if !setup.run.operations.probes {
         return Ok(measured);
     }
     setup.timeline.enter(Phase::Operations, "timing a per-object scrape and a listing of the queues");
@@ -36,12 +36,12 @@ pub async fn time_probes(setup: Setup<'_>) -> Result<Measured> {
 
 /// Times the outage that a restart is: from asking for the shutdown until every queue answers.
 pub async fn restart(setup: Setup<'_>, remaining: u64) -> Result<Measured> {
-    let (true, Some(broker)) = (setup.common().operations.restart, setup.broker.private()) else {
+    let (true, Some(broker)) = (setup.run.operations.restart, setup.broker.private()) else {
         return Ok(Measured::default());
     };
     setup.timeline.enter(Phase::Operations, "restarting the broker");
     let before = count_at_least(setup, remaining).await?;
-    let (mut broker, nodes, started) = (broker.lock().await, 0..setup.common().broker.nodes as usize, Instant::now());
+    let (mut broker, nodes, started) = (broker.lock().await, 0..setup.run.broker.nodes as usize, Instant::now());
     for node in nodes.clone().rev() {
         broker.stop(node, false).await?;
     }
@@ -62,9 +62,8 @@ async fn await_queues(setup: Setup<'_>) -> Result<Instant> {
     while Instant::now() < deadline {
         let (asked_at, mut all_there) = (Instant::now(), true);
         for group in setup.groups {
-            let lasting = group.scenario.queues.durable && !group.queues_may_expire();
-            let counted =
-                count(setup, if lasting { group.scenario.queue_count() } else { 0 }, |queue| group.queue_name(queue));
+            let lasting = group.queues.durable && !group.queues_may_expire();
+            let counted = count(setup, if lasting { group.queue_count() } else { 0 }, |queue| group.queue_name(queue));
             all_there = all_there && counted.await.is_ok_and(|count| count.absent == 0);
         }
         if all_there {

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::load::load;
-use crate::client::{Counters, Profile};
+use crate::client::Counters;
 use crate::engine::Generator;
 use crate::error::Result;
 use crate::results::{Bottleneck, Phase, Search, Timing, Trial};
 use crate::run::generators::Step;
 use crate::run::runner::SearchGoal;
 use crate::run::setup::{Measured, Setup};
-use crate::scenario::{self, Scenario, Span};
+use crate::scenario::{self, Group, Load, Span};
 
 const TRIAL: Span = Span::seconds(4);
 const TRIAL_WARMUP: Span = Span::seconds(1);
@@ -52,16 +52,16 @@ impl Bracket {
 }
 
 /// What a group's consumers could do if work were all that they did.
-fn consumer_capacity_per_s(group: &Scenario) -> f64 {
+fn consumer_capacity_per_s(group: &Group) -> f64 {
     let at_once =
         f64::from(group.queue_count()) * f64::from(group.consumers.per_queue) * f64::from(group.consumers.concurrency);
-    at_once / group.mean_work_s() / group.copies() as f64
+    at_once / group.consumers.mean_work_s() / group.copies() as f64
 }
 
 struct Trials<'a> {
     setup: Setup<'a>,
     goal: &'a SearchGoal,
-    asked: &'a [Profile],
+    asked: &'a [Load],
     /// Each group's part of the rate that is tried. One that has none keeps its own rate.
     parts: Vec<Option<f64>>,
 }
@@ -70,22 +70,24 @@ struct Trials<'a> {
 pub async fn search(
     setup: Setup<'_>,
     goal: &SearchGoal,
-    asked: &[Profile],
+    asked: &[Load],
     course: &mut Option<Search>,
 ) -> Result<Measured> {
     let (target_p99_ms, group) = (goal.p99.as_secs_f64() * 1e3, goal.group.clone());
     let course = course.insert(Search { target_p99_ms, group, trials: Vec::new(), max_rate_per_s: None, limit: None });
     setup.shares.perform(Step::Drain).await?;
 
-    let written = |(group, profile): (&Scenario, &Profile)| {
-        (goal.group.is_none() || goal.group == group.group).then(|| profile.highest_rate().unwrap_or(1000.0))
-    };
-    let written: Vec<_> = setup.scenarios().zip(asked).map(written).collect();
+    let varied = setup.groups.iter().map(|group| goal.group.is_none() || goal.group == group.name);
+    let written: Vec<_> =
+        varied.zip(asked).map(|(varied, load)| varied.then(|| load.highest_rate().unwrap_or(1000.0))).collect();
     let total: f64 = written.iter().flatten().sum();
     let parts: Vec<_> =
         written.iter().map(|rate| rate.map(|rate| if total > 0.0 { rate / total } else { 1.0 })).collect();
-    let safe =
-        setup.scenarios().zip(&parts).filter_map(|(group, part)| Some(consumer_capacity_per_s(group) / 2.0 / (*part)?));
+    let safe = setup
+        .groups
+        .iter()
+        .zip(&parts)
+        .filter_map(|(group, part)| Some(consumer_capacity_per_s(group) / 2.0 / (*part)?));
     let (first, length) = (safe.fold(total, f64::min), asked[0].duration.min(TRIAL));
     let (trials, mut bracket, mut measured) =
         (Trials { setup, goal, asked, parts }, Bracket::default(), Measured::default());
@@ -126,9 +128,9 @@ impl Trials<'_> {
     /// The broker is read only for a trial that is `measured`.
     async fn try_rate(&self, rate: f64, duration: Span, measured: Option<&mut Measured>) -> Result<Trial> {
         let (setup, target) = (self.setup, self.goal.p99);
-        let profile = |(asked, part): (&Profile, &Option<f64>)| {
+        let profile = |(asked, part): (&Load, &Option<f64>)| {
             let rate = part.map_or(asked.mean_rate().unwrap_or_default(), |part| part * rate);
-            Profile {
+            Load {
                 warmup: asked.warmup.min(TRIAL_WARMUP).max(Span(2 * target)),
                 duration,
                 steps: Some(vec![scenario::Step { rate, ramp_to: None, duration }]),
@@ -138,9 +140,9 @@ impl Trials<'_> {
         };
         let profiles: Vec<_> = self.asked.iter().zip(&self.parts).map(profile).collect();
         let mut groups = Vec::new();
-        for ((scenario, generator), profile) in setup.scenarios().zip(setup.shares.own.each()).zip(&profiles) {
+        for ((group, generator), profile) in setup.groups.iter().zip(setup.shares.own.each()).zip(&profiles) {
             let (before, rate) = (generator.counters(), profile.mean_rate().unwrap_or_default());
-            groups.push(GroupTrial { scenario, generator, before, rate, target });
+            groups.push(GroupTrial { group, generator, before, rate, target });
         }
         let mut hopeless = None;
         if let Some(measured) = measured {
@@ -180,7 +182,7 @@ impl Trials<'_> {
 
 /// One group's part of a trial.
 struct GroupTrial<'a> {
-    scenario: &'a Scenario,
+    group: &'a Group,
     generator: &'a Generator,
     before: Counters,
     rate: f64,
@@ -190,17 +192,17 @@ struct GroupTrial<'a> {
 impl GroupTrial<'_> {
     fn is_hopeless(&self) -> bool {
         let (now, before) = (self.generator.counters(), self.before);
-        let done = (now.acked + now.given_up - before.acked - before.given_up) as f64 / self.scenario.copies() as f64;
+        let done = (now.acked + now.given_up - before.acked - before.given_up) as f64 / self.group.copies() as f64;
         (now.published - before.published) as f64 - done > self.rate * (3.0 * self.target.as_secs_f64() + 1.0) + 10.0
     }
 
     fn judge(&self, planned: Span, cut_short: bool) -> Trial {
-        let (&Self { scenario, rate, .. }, tally) = (self, self.generator.report().tally);
+        let (&Self { group, rate, .. }, tally) = (self, self.generator.report().tally);
         let quantile_ms = |timing, quantile| tally.histograms.get(&timing)?.quantile_ms(quantile);
         let (target_ms, p99_ms) = (self.target.as_secs_f64() * 1e3, quantile_ms(Timing::Latency, 0.99));
-        let succeeding = rate * planned.as_s() * scenario.copies() as f64 * (1.0 - scenario.consumers.poison_share);
+        let succeeding = rate * planned.as_s() * group.copies() as f64 * (1.0 - group.consumers.poison_share);
         // Random arrivals, work and failures make the count at the window's ends wander.
-        let wander = 2.0 + if scenario.is_random() { succeeding.sqrt() } else { 0.0 };
+        let wander = 2.0 + if group.is_random() { succeeding.sqrt() } else { 0.0 };
         let kept_up = !cut_short
             && tally.window.acked as f64 >= succeeding * (1.0 - GROWTH_SLACK) - wander
             && tally.counters.unsent == self.before.unsent;
@@ -208,7 +210,7 @@ impl GroupTrial<'_> {
             Some(Bottleneck::Generator)
         } else if kept_up && p99_ms.map_or(tally.window.planned == 0, |p99_ms| p99_ms <= target_ms) {
             None
-        } else if rate > 0.8 * consumer_capacity_per_s(scenario)
+        } else if rate > 0.8 * consumer_capacity_per_s(group)
             || quantile_ms(Timing::BufferWait, 0.99) > Some(target_ms / 2.0)
         {
             Some(Bottleneck::Consumers)

@@ -36,7 +36,7 @@ impl<'a> AllShares<'a> {
     pub fn counters(&self) -> Option<Vec<Counters>> {
         let mut counters = self.own.counters();
         for answer in self.answers.borrow().iter() {
-            counters.iter_mut().zip(&answer.counters).for_each(|(all, theirs)| all.merge(theirs));
+            counters.iter_mut().zip(&answer.counters).for_each(|(all, theirs)| *all = *all + *theirs);
         }
         (!self.in_step.get()).then_some(counters)
     }

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
-use super::control::{Answer, Control, ControlQueue, PING_INTERVAL, Sharing, fingerprint};
+use super::control::{Answer, Beginning, Control, ControlQueue, PING_INTERVAL, Sharing, fingerprint, gone};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::run::generators::{Generators, Step};
 use crate::run::observer::Observer;
+use crate::run::runner::Runner;
 use crate::run::samples::Traffic;
 use crate::scenario::Workload;
 use crate::topology::Topology;
@@ -19,10 +19,6 @@ const LEADER: u32 = 0;
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const HELLO_INTERVAL: Duration = Duration::from_millis(250);
 
-fn leader_gone() -> Error {
-    Error::run("share 0 has died or lost its connection")
-}
-
 struct Follower<'a> {
     control: &'a ControlQueue,
     existing: &'a Existing,
@@ -30,17 +26,10 @@ struct Follower<'a> {
 }
 
 /// Takes part until the leader ends the run.
-pub async fn follow(
-    existing: &Existing,
-    sharing: &Sharing,
-    workloads: &[Workload],
-    observer: &dyn Observer,
-    interrupt: &CancellationToken,
-) -> Result<()> {
+pub async fn follow(runner: &Runner<'_>, existing: &Existing, sharing: &Sharing, workloads: &[Workload]) -> Result<()> {
     let control = ControlQueue::open(existing, sharing).await?;
     let follower = Follower { control: &control, existing, sharing };
-    let outcome = interrupt.run_until_cancelled(follower.take_part(observer, workloads)).await;
-    let outcome = outcome.unwrap_or_else(|| Err(Error::interrupted()));
+    let outcome = runner.unless_interrupted(follower.take_part(runner.observer, workloads)).await;
     if let Err(error) = &outcome {
         let _ = control.send(LEADER, &Control::Failed { share: sharing.share.index, cause: error.to_string() }).await;
     }
@@ -51,14 +40,11 @@ pub async fn follow(
 impl Follower<'_> {
     async fn take_part(&self, observer: &dyn Observer, workloads: &[Workload]) -> Result<()> {
         let share = self.sharing.share;
-        let (hello, deadline) = (
-            Control::Hello { share: share.index, fingerprint: fingerprint(workloads, share) },
-            Instant::now() + self.sharing.patience,
-        );
+        let hello = Control::Hello { share: share.index, fingerprint: fingerprint(workloads, share) };
+        let deadline = Instant::now() + self.sharing.patience;
         while !self.control.send(LEADER, &hello).await? {
             if Instant::now() > deadline {
-                return Err(Error::run(format!("share 0 did not start within {} s", self.sharing.patience.as_secs()))
-                    .help("start every share, or raise --share-timeout"));
+                return Err(self.sharing.late(LEADER));
             }
             sleep(HELLO_INTERVAL).await;
         }
@@ -69,13 +55,12 @@ impl Follower<'_> {
                 Control::End { complete: false } => {
                     return Err(Error::run("the run did not complete").help("the output of share 0 says why"));
                 }
-                Control::Begin { scenario: name, vhost, namespace, bounds, elapsed } => {
+                Control::Begin(Beginning { scenario: name, vhost, namespace, bounds, elapsed }) => {
                     let epoch = Instant::now() - elapsed;
                     observer.say(&format!("{name}: share {} of {}", share.index, share.count));
-                    let workload = workloads
-                        .iter()
-                        .find(|workload| workload.full_name() == name)
-                        .ok_or_else(|| Error::run(format!("share 0 runs {name}, and this share does not")))?;
+                    let unknown = || Error::run(format!("share 0 runs {name}, and this share does not"));
+                    let workload =
+                        workloads.iter().find(|workload| workload.full_name() == name).ok_or_else(unknown)?;
                     let mut groups = Topology::of(workload, namespace.as_ref(), share.count);
                     groups.iter_mut().zip(bounds).for_each(|(group, bounds)| group.bounds = bounds);
                     self.serve(&groups, &vhost, epoch).await?
@@ -92,7 +77,7 @@ impl Follower<'_> {
             }
             if !self.control.send(LEADER, &Control::Ping).await? {
                 // Its last message may have come just before it left.
-                return timeout(HELLO_INTERVAL, self.control.receive()).await.map_err(|_| leader_gone())?;
+                return timeout(HELLO_INTERVAL, self.control.receive()).await.map_err(|_| gone(LEADER))?;
             }
         }
     }
@@ -102,21 +87,18 @@ impl Follower<'_> {
         while self.control.silence() < LONGEST_SILENCE {
             sleep(HELLO_INTERVAL).await;
         }
-        leader_gone()
+        gone(LEADER)
     }
 
     /// Performs one scenario's steps, and gives back the first message that is not one.
     async fn serve(&self, groups: &[Topology], vhost: &str, epoch: Instant) -> Result<Control> {
-        let endpoints: Vec<_> =
-            self.existing.address.endpoints()?.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
-        let interval = groups[0].scenario.measure.interval.0;
+        let endpoints: Vec<_> = self.existing.address.endpoints()?.iter().map(|it| it.in_vhost(vhost)).collect();
         let generators = Generators::new(groups, &endpoints, self.sharing.share, epoch, false)?;
         let traffic = RefCell::new(Traffic::default());
-        let sample = || traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), generators.sample());
         let sampling = async {
             loop {
-                sample();
-                sleep(interval).await;
+                traffic.borrow_mut().push(epoch.elapsed().as_secs_f64(), generators.sample());
+                sleep(groups[0].run.sample_interval.0).await;
             }
         };
         let steps = async {
@@ -130,13 +112,12 @@ impl Follower<'_> {
                         continue;
                     }
                     performed = generators.perform(step) => performed?,
-                    gone = self.leader_falls_silent() => return Err(gone),
+                    error = self.leader_falls_silent() => return Err(error),
                 }
                 let results = matches!(step, Step::Close).then(|| (generators.reports(), traffic.borrow().clone()));
                 let answer = Answer { counters: generators.counters(), results }.into();
-                self.control
-                    .send(LEADER, &Control::Done { share: self.sharing.share.index, number: *number, answer })
-                    .await?;
+                let done = Control::Done { share: self.sharing.share.index, number: *number, answer };
+                self.control.send(LEADER, &done).await?;
                 message = self.next_message().await?;
             }
             Ok(message)

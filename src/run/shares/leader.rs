@@ -3,9 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::control::{Answer, Control, ControlQueue, PING_INTERVAL, Sharing, fingerprint};
+use super::control::{Answer, Beginning, Control, ControlQueue, PING_INTERVAL, Sharing, fingerprint, gone};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::run::generators::Step;
@@ -19,10 +20,6 @@ pub struct Leader {
     absent: RefCell<BTreeSet<u32>>,
     /// Tells the answers to a step from late answers to one that was broken off.
     steps: Cell<u64>,
-}
-
-fn gone(share: u32) -> Error {
-    Error::run(format!("share {share} has died or lost its connection"))
 }
 
 impl Leader {
@@ -43,20 +40,11 @@ impl Leader {
     async fn gather(&self) -> Result<()> {
         let deadline = Instant::now() + self.sharing.patience;
         while !self.absent.borrow().is_empty() {
-            let message = timeout_at(deadline, self.control.receive()).await.map_err(|_| {
-                let late: Vec<_> = self.absent.borrow().iter().map(u32::to_string).collect();
-                Error::run(format!(
-                    "share {} did not start within {} s",
-                    late.join(", "),
-                    self.sharing.patience.as_secs()
-                ))
-                .help("start every share, or raise --share-timeout")
-            })?;
-            match message? {
+            let late = |_| self.sharing.late(self.absent.borrow().iter().join(", "));
+            match timeout_at(deadline, self.control.receive()).await.map_err(late)?? {
                 Control::Hello { share, fingerprint } if fingerprint != self.fingerprint => {
-                    return Err(Error::run(format!(
-                        "share {share} has other scenarios, another share count or another version of queuecost"
-                    )));
+                    let causes = "other scenarios, another share count or another version of queuecost";
+                    return Err(Error::run(format!("share {share} has {causes}")));
                 }
                 Control::Hello { share, .. } => _ = self.absent.borrow_mut().remove(&share),
                 Control::Failed { share, cause } => return Err(Error::run(format!("share {share}: {cause}"))),
@@ -77,31 +65,21 @@ impl Leader {
         outcome
     }
 
-    pub(in crate::run) async fn begin(
-        &self,
-        scenario: &str,
-        groups: &[Topology],
-        vhost: &str,
-        epoch: std::time::Instant,
-    ) -> Result<()> {
+    pub(in crate::run) async fn begin(&self, groups: &[Topology], vhost: &str, epoch: Instant) -> Result<()> {
         self.gather().await?;
-        self.tell_all(&Control::Begin {
-            scenario: scenario.to_owned(),
+        let beginning = Beginning {
+            scenario: groups[0].run.origin.to_string(),
             vhost: vhost.to_owned(),
             namespace: groups[0].namespace.clone(),
             bounds: groups.iter().map(|group| group.bounds).collect(),
             elapsed: epoch.elapsed(),
-        })
-        .await
+        };
+        self.tell_all(&Control::Begin(beginning)).await
     }
 
     /// Has every share perform a step while `own` does. A share that lives ends each step within
     /// that step's own deadlines, so it is enough to keep checking that it lives.
-    pub(in crate::run) async fn perform(
-        &self,
-        step: &Step,
-        own: impl Future<Output = Result<()>>,
-    ) -> Result<Vec<Answer>> {
+    pub(super) async fn perform(&self, step: &Step, own: impl Future<Output = Result<()>>) -> Result<Vec<Answer>> {
         let number = self.steps.replace(self.steps.get() + 1);
         self.tell_all(&Control::Perform { number, step: step.clone() }).await?;
         let own_done = Cell::new(false);
