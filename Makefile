@@ -11,13 +11,12 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuecost/tools
 run: rabbitmq
 	cargo run --release --locked -- run $(ARGS)
 
-ifneq ($(CONDA),)
-test: test-all
-else
+# Most tests wait for a broker, so more run at once than there are cores.
+export RUST_TEST_THREADS ?= 6
+
 test: rabbitmq chromium
 	cargo test --locked $(ARGS)
-	@echo "Not run: the tests listed as ignored. They need micromamba, mamba or conda." >&2
-endif
+	@echo "Not run: the tests listed as ignored. make test-all runs them too." >&2
 
 test-all: conda-tools chromium
 	PATH="$(TOOLS)/bin:$$PATH" cargo test --locked $(ARGS) -- --include-ignored

@@ -159,7 +159,9 @@ fn family(metric: &Metric) -> String {
         Metric::Gauge(scope @ Scope::PerWaitingMessage, _) => scope.to_string(),
         Metric::Gauge(_, gauge) => gauge.to_string(),
         Metric::Timing(timing, _) => timing.to_string(),
-        Metric::Figure(figure) => figure.family().to_owned(),
+        Metric::Figure(Figure::PublishedRate) => Figure::AckedRate.to_string(),
+        Metric::Figure(Figure::BrokerCpu) => Figure::BrokerCpuPerMessage.to_string(),
+        Metric::Figure(Figure::WorkerMinShare) => Figure::WorkerMaxShare.to_string(),
         Metric::OfGroup(group, own) => format!("{} of {group}", family(own)),
         _ => metric.to_string(),
     }

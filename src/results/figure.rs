@@ -13,12 +13,6 @@ macro_rules! figures {
         }
 
         impl Figure {
-            /// The first part of its name, such as `rate` or `time`.
-            pub fn family(self) -> &'static str {
-                let name = match self { $(Self::$variant => $name,)* };
-                name.split_once('.').map_or(name, |(family, _)| family)
-            }
-
             pub(super) fn unit(self) -> Unit {
                 match self { $(Self::$variant => Unit::$unit,)* }
             }

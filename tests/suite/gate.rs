@@ -13,7 +13,7 @@ fn judged(baseline: Vec<Run>, candidate: Vec<Run>, metric: &str, tolerance: Opti
     let tolerances = tolerance.map(|tolerance| (metric.to_owned(), tolerance)).into_iter().collect();
     let (baseline, candidate) = (results(baseline), results(candidate));
     let gate = Gate::between(&baseline, &candidate, &GateSettings { strict: false, tolerances }).unwrap();
-    gate.pairs[0].judgements.iter().find(|judged| judged.metric == metric).unwrap().clone()
+    gate.pairs[0].judgements.iter().find(|judged| judged.metric.to_string() == metric).unwrap().clone()
 }
 
 fn exit(results: &Results) -> Exit {
@@ -277,7 +277,7 @@ fn bad_arguments_to_compare_name_their_fix() {
 #[test]
 fn the_manual_lists_the_default_margins() {
     for (name, margins) in DEFAULTS {
-        let unit = queuecost::results::metric::named(name).unwrap().unit;
+        let unit = name.unit();
         let (floor, percent) = (queuecost::report::format::value(margins.floor, unit), margins.tolerance * 100.0);
         let row = format!("| `{name}` | {percent:.0}% | {floor} | {} |", margins.weight);
         assert_says(include_str!("../../docs/ci.md"), &row);

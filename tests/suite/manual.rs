@@ -94,15 +94,16 @@ fn every_scenario_and_metric_is_documented() {
     assert_eq!(fs::read_dir(root().join("scenarios")).unwrap().count(), bundled::ALL.len());
     assert!(bundled::ALL.iter().all(|(name, _)| scenarios.contains(&format!("`{name}`")) && listed.contains(name)));
     for metric in metric::all() {
-        let (family, member) = metric.name.split_once('.').unwrap();
+        let name = metric.to_string();
+        let (family, member) = name.split_once('.').unwrap();
         let named = if Timing::iter().any(|timing| timing.to_string() == family) {
             family
         } else if family == "messages" || Gauge::iter().any(|gauge| gauge.to_string() == member) {
             member
         } else {
-            &metric.name
+            &name
         };
-        assert!(method.contains(&format!("{named}`")), "{} is not in docs/method.md", metric.name);
+        assert!(method.contains(&format!("{named}`")), "{name} is not in docs/method.md");
     }
 }
 
