@@ -5,7 +5,7 @@ INSTALL := .ci/install-package
 CONDA_TOOLS := docker-compose etcd kubernetes-client kubernetes-server
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuecost/tools
 
-.PHONY: run test test-all bench steady lint rabbitmq chromium conda-tools
+.PHONY: run test test-all bench steady lint rabbitmq chromium mosquitto conda-tools
 
 # The default comparison, or: make run ARGS="ci-smoke --repeat 3"
 run: rabbitmq
@@ -14,11 +14,11 @@ run: rabbitmq
 # Most tests wait for a broker, so more run at once than there are cores.
 export RUST_TEST_THREADS ?= 6
 
-test: rabbitmq chromium
+test: rabbitmq chromium mosquitto
 	cargo test --locked $(ARGS)
 	@echo "Not run: the tests listed as ignored. make test-all runs them too." >&2
 
-test-all: conda-tools chromium
+test-all: conda-tools chromium mosquitto
 	PATH="$(TOOLS)/bin:$$PATH" cargo test --locked $(ARGS) -- --include-ignored
 
 # All of it, or: make bench ARGS="steady flat-out --repeat 5" PERFTEST_VERSION=2.25.0
@@ -43,6 +43,9 @@ rabbitmq:
 
 chromium:
 	@command -v chromium >/dev/null || $(INSTALL) chromium
+
+mosquitto:
+	@command -v mosquitto_sub >/dev/null || $(INSTALL) mosquitto-clients
 
 conda-tools:
 	@test -n "$(CONDA)" || { echo "error: this needs micromamba, mamba or conda" >&2; exit 1; }

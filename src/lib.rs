@@ -7,6 +7,7 @@ pub mod cli;
 pub mod client;
 pub mod engine;
 pub mod error;
+pub mod gateway;
 pub mod inspect;
 pub mod jobs;
 mod numerals;

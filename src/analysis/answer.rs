@@ -57,7 +57,7 @@ impl Cause {
     pub fn each(self, scenario: &ScenarioRuns, gauge: Gauge) -> Option<f64> {
         let shape = scenario.typical().shape;
         let count = match self {
-            Self::Queues => shape.queues,
+            Self::Queues => shape.queues - shape.exclusive_queues,
             Self::Connections => shape.connections,
             _ => return None,
         };

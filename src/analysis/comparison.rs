@@ -160,7 +160,9 @@ impl<'a> Comparison<'a> {
             Metric::Gauge(Scope::Largest, Gauge::ErlangProcesses),
             Metric::Gauge(Scope::Largest, Gauge::FileDescriptors),
         ];
-        let costs = totals.into_iter().map(|total| own_share(total, self.private()));
+        let with_gateways = self.private() && self.complete().any(Run::has_gateway);
+        let cost = |total: Metric| if with_gateways { total.with_gateways() } else { own_share(total, self.private()) };
+        let costs = totals.into_iter().map(cost);
         costs.filter(|metric| self.complete().all(|run| is_own(metric, run))).collect()
     }
 }

@@ -195,6 +195,7 @@ fn rules(baseline: &ScenarioRuns, candidate: &ScenarioRuns, settings: &GateSetti
 fn shares_margins(metric: &Metric, default: &Metric) -> bool {
     match (metric, default) {
         (Metric::OfGroup(_, own), _) => shares_margins(own, default),
+        (Metric::WithGateways(cost), _) => shares_margins(&cost.parts().0, default),
         // A floor of mebibytes would pass any change in the bytes of one message.
         (Metric::Gauge(Scope::PerWaitingMessage, _), _) => false,
         (Metric::Gauge(_, gauge), Metric::Gauge(_, other)) => gauge == other,

@@ -63,6 +63,8 @@ pub struct Overload {
     pub planned: u64,
     pub not_accepted: u64,
     pub still_waiting: u64,
+    /// Requests that timed out, whatever became of them.
+    pub unanswered: u64,
     /// How often the consumer timeout took messages back.
     pub timeouts: u64,
     /// By limits that the scenario did not set, and their names.
@@ -75,7 +77,8 @@ pub struct Overload {
 pub fn overloads(run: &Run) -> Vec<(&Run, Overload)> {
     let alarms = alarms(run);
     let is_short = |(_, it): &(&Run, Overload)| {
-        (it.not_accepted + it.still_waiting + it.dropped) as f64 > TOLERATED_SHARE * it.planned as f64
+        (it.not_accepted + it.still_waiting + it.dropped).max(it.unanswered) as f64
+            > TOLERATED_SHARE * it.planned as f64
     };
     let short: Vec<_> = run.parts().iter().map(|part| (part, shortfall(part, &alarms))).filter(is_short).collect();
     if !short.is_empty() || alarms.is_empty() {
@@ -102,7 +105,8 @@ fn shortfall(run: &Run, alarms: &[&'static str]) -> Overload {
             + unless(run.refuses_when_full(), accounts.rejected)
             // Without an outage they met a queue that had expired, or else the run is not valid.
             + unless(!run.has_outage(), accounts.unroutable),
-        still_waiting: unless(run.shape.consumers == 0, accounts.remaining),
+        still_waiting: unless(run.shape.consumers == 0, run.still_waiting()),
+        unanswered: run.figure_or_0(Figure::ReplyTimeouts) as u64,
         timeouts: run.figure_or_0(Figure::Timeouts) as u64,
         dropped: imposed().map(|removal| removal.messages).sum(),
         limits: imposed().map(|removal| removal.limit.clone()).collect(),

@@ -190,7 +190,9 @@ impl Admin {
     pub async fn declare_frame(&self, topology: &Topology) -> Result<()> {
         let arguments = topology.exchange_arguments();
         self.each(0..1, async |_, channel, _| {
-            declare_exchange(channel, &topology.exchange(), topology.exchange_type(), &arguments).await?;
+            if topology.destination() == topology.exchange() {
+                declare_exchange(channel, &topology.exchange(), topology.exchange_type(), &arguments).await?;
+            }
             for queue in topology.side_queues() {
                 declare_exchange(channel, &queue.name, "fanout", &arguments).await?;
                 declare_queue(channel, &queue).await?;

@@ -5,29 +5,36 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use itertools::chain;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Access, Http, HttpError};
+use super::access::Access;
+use super::http::{Http, HttpError};
+use super::id::random_id;
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::protocol::amqp::Amqp;
+use crate::protocol::mqtt::{Mqtt, Session};
 use crate::rabbitmq::Server;
 use crate::secrets::split_url;
-use crate::transport::{Credentials, Endpoint, TlsFiles};
+use crate::transport::{Certificates, Credentials, Endpoint, TlsFiles};
 
 const FIRST_CONTACT_DEADLINE: Duration = Duration::from_secs(8);
 const GUESS_DEADLINE: Duration = Duration::from_secs(4);
 
-/// An existing broker, as the user gave it.
-#[derive(Debug, Clone, Default)]
+/// Where a broker is: as the user gave it, or as a private one was set up.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Address {
     pub urls: Vec<String>,
+    pub mqtt_urls: Vec<String>,
     pub management_url: Option<String>,
     pub prometheus_urls: Vec<String>,
     /// For what the URLs leave out.
     pub credentials: Credentials,
     pub tls: TlsFiles,
     pub sources: Vec<IpAddr>,
+    /// What a private broker with TLS shows its clients, and so do its gateways.
+    pub certificates: Option<Certificates>,
 }
 
 /// A plugin's usual address, on the host that AMQP goes to.
@@ -39,7 +46,16 @@ fn beside(endpoint: &Endpoint, plain_port: u16) -> String {
 
 /// Logs in once at each.
 pub(super) async fn greet(endpoints: &[Endpoint]) -> Result<Vec<Server>> {
-    try_join_all(endpoints.iter().map(|endpoint| engine::greet::<Amqp>(endpoint, FIRST_CONTACT_DEADLINE))).await
+    try_join_all(endpoints.iter().map(|endpoint| engine::greet::<Amqp>(endpoint, (), FIRST_CONTACT_DEADLINE))).await
+}
+
+/// The same by MQTT, each time with a client id that nobody has.
+pub async fn greet_mqtt(endpoints: &[Endpoint]) -> Result<()> {
+    let greet = |endpoint| {
+        let session = Session::passing(format!("queuecost-{}", random_id()));
+        engine::greet::<Mqtt>(endpoint, session.into(), FIRST_CONTACT_DEADLINE)
+    };
+    try_join_all(endpoints.iter().map(greet)).await.map(drop)
 }
 
 /// A broker that somebody else runs, and the terms of using it.
@@ -61,6 +77,23 @@ impl Address {
         self.urls.iter().map(parse).collect()
     }
 
+    /// The MQTT listeners with a WebSocket, or those without, in this vhost.
+    pub fn mqtt_endpoints(&self, websocket: bool, vhost: &str) -> Result<Vec<Endpoint>> {
+        let amqp = self.endpoints()?.remove(0).in_vhost(vhost);
+        let mut listeners =
+            self.mqtt_urls.iter().map(|url| amqp.mqtt_at(url, &self.tls)).collect::<Result<Vec<_>>>()?;
+        listeners.retain(|listener| listener.websocket_path.is_some() == websocket);
+        if listeners.is_empty() {
+            let (kind, plugin, example) = match websocket {
+                true => ("MQTT over WebSocket", "rabbitmq_web_mqtt", "ws://HOST:15675/ws"),
+                false => ("MQTT", "rabbitmq_mqtt", "mqtt://HOST:1883"),
+            };
+            return Err(Error::input(format!("{kind} needs the address of the broker's {plugin} plugin"))
+                .help(format!("enable the plugin, and add --mqtt-url {example}")));
+        }
+        Ok(listeners)
+    }
+
     /// An HTTP address logs in as AMQP does, except that a login kept under TLS never goes out in the clear. An
     /// address that names a user of its own asks for that.
     pub fn http(&self, address: &str, amqp: &[Endpoint]) -> Result<Http> {
@@ -79,7 +112,7 @@ impl Address {
 
     /// Whether any connection would use the TLS files.
     pub fn uses_tls(&self) -> bool {
-        let addresses = chain!(&self.urls, &self.management_url, &self.prometheus_urls);
+        let addresses = chain!(&self.urls, &self.mqtt_urls, &self.management_url, &self.prometheus_urls);
         addresses.map(|url| split_url(url.trim()).0.to_lowercase()).any(|scheme| scheme.ends_with("s://"))
     }
 

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 
 /// Below the range that the kernel hands to outgoing connections, and clear of RabbitMQ's 25672.
 const PORTS: Range<u16> = 26_000..32_000;
-/// Enough for epmd and the 4 ports of each of 9 nodes.
-const BLOCK: u16 = 40;
+/// Enough for epmd and the 7 ports of each of 9 nodes.
+const BLOCK: u16 = 64;
 
 pub struct Ports {
     first: u16,
@@ -46,8 +46,8 @@ mod tests {
 
     #[test]
     fn blocks_held_at_once_share_no_port() {
-        // Chosen without a claim, 50 of the 150 blocks would all but surely hold a pair.
-        let held: Vec<_> = (0..50).map(|_| Ports::claim().unwrap()).collect();
-        assert_eq!(held.iter().flat_map(Ports::all).collect::<HashSet<_>>().len(), 50 * usize::from(BLOCK));
+        // Chosen without a claim, 30 of the 94 blocks would all but surely hold a pair.
+        let held: Vec<_> = (0..30).map(|_| Ports::claim().unwrap()).collect();
+        assert_eq!(held.iter().flat_map(Ports::all).collect::<HashSet<_>>().len(), 30 * usize::from(BLOCK));
     }
 }

@@ -14,12 +14,13 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::existing::greet;
+use super::listeners::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, Listeners, Offered};
 use super::ports::Ports;
 use super::watchdog::Watchdog;
 use super::{Access, Address, Installation, random_id};
 use crate::error::{Context, Error, Result};
 use crate::secrets;
-use crate::transport::Credentials;
+use crate::transport::{Certificates, Credentials, TlsFiles};
 
 /// Long enough to recover tens of thousands of queues after a restart.
 const BOOT_DEADLINE: Duration = Duration::from_secs(600);
@@ -34,24 +35,24 @@ pub struct PrivateSpec {
     pub nodes: u32,
     /// The text of `rabbitmq.conf`. Listeners, credentials and clustering are set after it.
     pub config: String,
-    /// Beside management and Prometheus.
+    pub offered: Offered,
+    /// Beside those of its listeners.
     pub plugins: Vec<&'static str>,
     pub erlang_flags: String,
 }
 
 impl Default for PrivateSpec {
     fn default() -> Self {
-        Self { nodes: 1, config: String::new(), plugins: Vec::new(), erlang_flags: String::new() }
+        let (config, offered, plugins, erlang_flags) = Default::default();
+        Self { nodes: 1, config, offered, plugins, erlang_flags }
     }
 }
 
 struct Node {
     name: String,
     folder: PathBuf,
-    amqp_port: u16,
     distribution_port: u16,
-    management_port: u16,
-    prometheus_port: u16,
+    listeners: Listeners,
     process: Option<Child>,
 }
 
@@ -71,6 +72,7 @@ pub struct PrivateBroker {
     spec: PrivateSpec,
     epmd_port: u16,
     credentials: Credentials,
+    certificates: Option<Certificates>,
     /// Last, so that they are held until the nodes are gone.
     ports: Ports,
 }
@@ -102,10 +104,8 @@ impl PrivateBroker {
         let node = |number| Node {
             name: format!("node{number}-{}@localhost", &id[..6]),
             folder: watchdog.folder().join(format!("node{number}")),
-            amqp_port: port(),
             distribution_port: port(),
-            management_port: port(),
-            prometheus_port: port(),
+            listeners: Listeners::new(spec.offered, &mut port),
             process: None,
         };
         let user = Some(format!("user-{}", random_id()));
@@ -113,7 +113,8 @@ impl PrivateBroker {
         let credentials = Credentials { user, password };
         let nodes = (1..=spec.nodes).map(node).collect();
         let (installation, spec) = (installation.clone(), spec.clone());
-        let broker = Self { nodes, epmd_port: port(), credentials, watchdog, installation, spec, ports };
+        let certificates = spec.offered.tls.then(Certificates::for_loopback).transpose()?;
+        let broker = Self { nodes, epmd_port: port(), credentials, certificates, watchdog, installation, spec, ports };
         broker.write_files().cannot(format_args!("write to {}", broker.watchdog.folder().display()))?;
         Ok(broker)
     }
@@ -122,7 +123,12 @@ impl PrivateBroker {
         let cookie = self.watchdog.folder().join(".erlang.cookie");
         let mut cookie = File::options().create_new(true).write(true).mode(0o400).open(cookie)?;
         write!(cookie, "{}{}", random_id(), random_id())?;
-        let plugins = [&["rabbitmq_management", "rabbitmq_prometheus"], &self.spec.plugins[..]].concat().join(",");
+        if let Some(Certificates { authority, certificate, key }) = &self.certificates {
+            for (file, text) in [(AUTHORITY_FILE, authority), (CERTIFICATE_FILE, certificate), (KEY_FILE, key)] {
+                fs::write(self.watchdog.folder().join(file), text)?;
+            }
+        }
+        let plugins = self.spec.offered.plugins().chain(self.spec.plugins.iter().copied()).join(",");
         for (index, node) in self.nodes.iter().enumerate() {
             fs::create_dir_all(node.folder.join("conf.d"))?;
             fs::write(node.folder.join("rabbitmq.conf"), format!("{}\n{}", self.spec.config, self.own_config(index)?))?;
@@ -133,16 +139,13 @@ impl PrivateBroker {
     }
 
     fn own_config(&self, index: usize) -> std::io::Result<String> {
-        let Node { amqp_port, management_port, prometheus_port, .. } = &self.nodes[index];
         let Credentials { user, password } = self.credentials.clone();
-        let mut lines = vec![
-            format!("listeners.tcp.default = 127.0.0.1:{amqp_port}"),
-            format!("management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {management_port}"),
-            format!("prometheus.tcp.ip = 127.0.0.1\nprometheus.tcp.port = {prometheus_port}"),
+        let mut lines = self.nodes[index].listeners.config(self.watchdog.folder());
+        lines.extend([
             "distribution.listener.interface = 127.0.0.1".to_owned(),
             format!("default_user = {}\ndefault_pass = {}", user.unwrap_or_default(), password.unwrap_or_default()),
             format!("cluster_name = {}", self.nodes[0].name),
-        ];
+        ]);
         if !self.spec.config.contains("total_memory_available_override_value") {
             // Each node would take its watermark from the whole host, whatever shares or confines it.
             let mut system = sysinfo::System::new().map_err(std::io::Error::other)?;
@@ -231,7 +234,7 @@ impl PrivateBroker {
     pub async fn await_listeners(&mut self, index: usize) -> Result<()> {
         let deadline = Instant::now() + BOOT_DEADLINE;
         let node = &mut self.nodes[index];
-        for port in [node.management_port, node.prometheus_port, node.amqp_port] {
+        for port in node.listeners.in_use() {
             while tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_err() {
                 let ended = node.process.as_mut().is_none_or(|process| !matches!(process.try_wait(), Ok(None)));
                 if ended || Instant::now() > deadline {
@@ -280,12 +283,19 @@ impl PrivateBroker {
     }
 
     pub fn address(&self) -> Address {
-        let http = |port| format!("http://127.0.0.1:{port}");
+        let Credentials { user, password } = self.credentials.clone();
+        let login = format!("{}:{}", user.unwrap_or_default(), password.unwrap_or_default());
+        let (http, all) =
+            (|port| format!("http://{login}@127.0.0.1:{port}"), || self.nodes.iter().map(|it| &it.listeners));
+        let ca = self.certificates.as_ref().map(|_| self.watchdog.folder().join(AUTHORITY_FILE));
         Address {
-            urls: self.nodes.iter().map(|node| format!("amqp://127.0.0.1:{}", node.amqp_port)).collect(),
-            management_url: Some(http(self.nodes[0].management_port)),
-            prometheus_urls: self.nodes.iter().map(|node| http(node.prometheus_port)).collect(),
+            urls: all().map(Listeners::amqp_url).collect(),
+            mqtt_urls: all().flat_map(Listeners::mqtt_urls).collect(),
+            management_url: Some(http(self.nodes[0].listeners.management)),
+            prometheus_urls: all().map(|node| http(node.prometheus)).collect(),
             credentials: self.credentials.clone(),
+            tls: TlsFiles { ca, identity: None },
+            certificates: self.certificates.clone(),
             ..Address::default()
         }
     }

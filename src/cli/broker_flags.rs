@@ -40,8 +40,8 @@ pub struct BrokerFlags {
 }
 
 /// One variable may hold several addresses, apart by spaces or commas. A password may hold those too.
-fn each_address(values: &[String]) -> Vec<String> {
-    let separator = regex::Regex::new(r"[\s,]+((amqp|http)s?://)").expect("the pattern is valid");
+pub fn each_address(values: &[String]) -> Vec<String> {
+    let separator = regex::Regex::new(r"[\s,]+((amqp|http|mqtt|ws)s?://)").expect("the pattern is valid");
     let separated = values.iter().map(|value| separator.replace_all(value.trim(), "\n$1"));
     separated.flat_map(|text| text.lines().map(str::to_owned).collect::<Vec<_>>()).collect()
 }
@@ -57,6 +57,7 @@ impl BrokerFlags {
             credentials: Credentials { user: variable("QUEUECOST_USER"), password: variable("QUEUECOST_PASSWORD") },
             tls: TlsFiles { ca: self.tls_ca.clone(), identity: self.tls_cert.clone().zip(self.tls_key.clone()) },
             sources: self.source_address.clone(),
+            ..Address::default()
         };
         (!address.urls.is_empty() || address.management_url.is_some() || !address.prometheus_urls.is_empty())
             .then_some(address)

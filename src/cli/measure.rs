@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::broker_flags::BrokerFlags;
+use super::broker_flags::{BrokerFlags, each_address};
 use super::gate_flags::GateFlags;
 use super::progress::Progress;
 use super::runtime::block_on;
@@ -54,6 +54,12 @@ pub struct MeasureFlags {
     #[command(flatten)]
     broker: BrokerFlags,
 
+    /// The broker's MQTT listener: mqtt://host:1883, mqtts://, ws://host:15675/ws or wss://. Repeat it for each
+    /// node and each transport. The login is that of --url, unless it has its own
+    #[arg(long, value_name = "URL", env = "QUEUECOST_MQTT_URL", hide_env_values = true)]
+    #[arg(help_heading = "Existing broker")]
+    mqtt_url: Vec<String>,
+
     /// How the name of everything created on the broker begins
     #[arg(long, value_name = "NAME", default_value = "queuecost", value_parser = plain_name::<40>)]
     prefix: String,
@@ -91,12 +97,13 @@ fn plain_name<const LONGEST: usize>(text: &str) -> Result<String, String> {
 impl MeasureFlags {
     fn existing(&self, typed: &Typed) -> Result<Option<Existing>> {
         let tls = |flag: &str| flag.starts_with("tls_");
-        let Some(address) = self.broker.address() else {
-            let for_existing = |flag: &str| tls(flag) || ["prefix", "source_address"].contains(&flag);
+        let Some(mut address) = self.broker.address() else {
+            let for_existing = |flag: &str| tls(flag) || ["prefix", "source_address", "mqtt_url"].contains(&flag);
             return typed.refuse(for_existing, "on a private broker, which is what runs without --url").map(|()| None);
         };
+        address.mqtt_urls = each_address(&self.mqtt_url);
         if !address.uses_tls() {
-            typed.refuse(tls, "unless an address is amqps:// or https://")?;
+            typed.refuse(tls, "unless an address uses TLS, as amqps:// and https:// do")?;
         }
         if address.endpoints()?.is_empty() {
             return Err(Error::input("an HTTP address was given without the broker's AMQP address").help("add --url"));

@@ -72,6 +72,9 @@ enum Command {
     /// Print the man page
     #[command(after_help = "Examples:\n  queuecost man > ~/.local/share/man/man1/queuecost.1")]
     Man,
+    /// Serve as one of a run's gateways
+    #[command(hide = true)]
+    Gateway,
 }
 
 pub fn main() -> Exit {
@@ -90,6 +93,7 @@ pub fn main() -> Exit {
         Command::Inspect(args) => inspect::execute(args, &typed),
         Command::Clean(args) => clean::execute(args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Gateway => runtime::block_on(crate::gateway::serve()).map(|()| Exit::Done),
         Command::Man => manual::man(Cli::command()),
     };
     outcome.unwrap_or_else(|error| {

@@ -46,6 +46,17 @@ impl Report {
         let counted = |count: fn(Discards) -> u64| evidence.discarded.map_or(u64::MAX, count);
         let span = |ms| Span(Duration::from_millis(ms));
         let mut limits = Vec::new();
+        if topology.drops_for_offline() {
+            let (limit, seen) = match topology.gateway {
+                Some(_) => ("the gateway, because their clients were offline", counters.dropped_by_gateway),
+                None => ("the broker, because an offline client with a clean session has no queue", u64::MAX),
+            };
+            limits.push(Removal { limit: limit.to_owned(), messages: self.unsettled.for_offline.min(seen), own: true });
+        }
+        if topology.has_only_mailboxes() {
+            let messages = counted(|it| it.overflowed);
+            limits.push(Removal { limit: "the mailbox limit of QoS 0".to_owned(), messages, own: false });
+        }
         let mut add = |limit: fn(Bounds) -> Option<u64>, name: &dyn Fn(u64) -> String, messages: u64| {
             let removal = |value| Removal { limit: name(value), messages, own: limit(own) == Some(value) };
             limits.extend(limit(bounds).map(removal));
@@ -90,9 +101,14 @@ impl Report {
         limits
     }
 
+    /// Of the messages that remain, those that wait for a client that never connects.
+    pub fn waiting_for_offline(&self, accounts: &Accounts) -> u64 {
+        accounts.remaining.saturating_sub(self.unsettled.awaited()).min(self.unsettled.for_offline)
+    }
+
     /// Where the broker could not be asked, what it accepted is taken to be there, since no loss has been shown.
     pub fn accounts(&self, topology: &Topology, evidence: Option<&Evidence>) -> (Accounts, Vec<Removal>) {
-        let (counters, Unsettled { rejected, unroutable, unconfirmed, accepted }) =
+        let (counters, Unsettled { rejected, unroutable, unconfirmed, accepted, .. }) =
             (self.tally.counters, self.unsettled);
         let confirms = topology.publishers.confirm_window > 0;
         let in_queues = evidence.map_or(if confirms { accepted } else { 0 }, |evidence| evidence.in_queues);

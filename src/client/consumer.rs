@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::ledger::Settled;
-use super::link::{Closure, Command, Delivery, Event, Link};
+use super::link::{Closure, Command, Delivery, Event, Link, Publish};
 use super::message::{Head, Message};
 use super::prefetch::{Batch, Job, PrefetchBuffer};
 use super::role::{Context, Next, RETRY_PAUSE_NS, Role};
@@ -75,6 +75,8 @@ struct Channel {
     /// Failed deliveries whose copies have gone to the retry queue, by the copy's tag, with whether it was returned.
     /// Each is acknowledged only once the broker has confirmed its copy.
     retries: BTreeMap<u64, (Job, bool)>,
+    /// Where to answer each request, by its tag.
+    callers: BTreeMap<u64, Box<str>>,
 }
 
 struct Consumer {
@@ -231,6 +233,7 @@ impl Consumers {
         if let Some(batch) = &mut consumer.channel.batch {
             batch.delivered(tag);
         }
+        consumer.channel.callers.extend(delivery.reply_to.map(|caller| (tag, caller)));
         consumer.channel.buffer.add(Job { message, tag, arrived_ns: now_ns });
         self.start_work(index, now_ns, cx);
     }
@@ -292,8 +295,21 @@ impl Consumers {
 
     fn finish_work(&mut self, index: usize, job: Job, fails: bool, end_ns: u64, cx: &mut Context<impl Link>) {
         self.consumers[index].channel.buffer.finish(job);
+        let caller = self.consumers[index].channel.callers.remove(&job.tag);
         if fails {
             return self.fail(index, job, end_ns, cx);
+        }
+        if let Some(caller) = caller {
+            cx.link.send(Command::Publish(Publish {
+                channel: channel_of(index),
+                exchange: "",
+                key: caller.as_bytes(),
+                persistent: false,
+                mandatory: false,
+                reply_to: None,
+                head: &job.message.encode(cx.shared.run),
+                size: work::size(&cx.shared.topology, job.message),
+            }));
         }
         self.succeed(index, job.message, end_ns, cx);
         self.settle(index, job, !self.crashed, end_ns, cx);
@@ -354,14 +370,16 @@ impl Consumers {
         if !again || topology.retry_delay.is_none() {
             return self.reject(index, job, again, end_ns, cx);
         }
-        cx.link.send(Command::Publish {
+        cx.link.send(Command::Publish(Publish {
             channel: channel_of(index),
             exchange: &topology.retry_queue(),
             key: consumer.source.name(topology).as_bytes(),
             persistent: topology.persistent,
+            mandatory: true,
+            reply_to: None,
             head: &job.message.encode(cx.shared.run),
             size: work::size(topology, job.message),
-        });
+        }));
         consumer.channel.retries_published += 1;
         consumer.channel.retries.insert(consumer.channel.retries_published, (job, false));
     }

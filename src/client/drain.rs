@@ -29,7 +29,7 @@ impl<'a> Drain<'a> {
         Self { topology, longest, progressed: counters, working_at: start, latest: (counters, start) }
     }
 
-    /// `none_open` asks the ledger, which is slow, whether every accepted copy is settled.
+    /// `none_open` asks the ledger, which is slow, whether every awaited copy is settled.
     pub fn is_over(&mut self, counters: Counters, elapsed: Duration, none_open: impl FnOnce() -> bool) -> bool {
         let group = self.topology;
         if counters != self.latest.0 {
@@ -43,7 +43,8 @@ impl<'a> Drain<'a> {
         if counters.in_hand > 0 && counters.timeouts <= self.progressed.timeouts + consumers {
             self.working_at = elapsed;
         }
-        let accounted = counters.acked + counters.dead_lettered + counters.refused * group.copies();
+        let accounted =
+            counters.acked + counters.dead_lettered + (counters.refused + counters.for_offline) * group.copies();
         // A crash leaves behind messages that are settled, and will be delivered again.
         let quiet = counters.crashes == 0
             || (counters.in_hand == 0 && elapsed - self.latest.1 > group.consumers.downtime.0 + RETURN_MARGIN);

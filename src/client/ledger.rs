@@ -88,6 +88,15 @@ pub struct Unsettled {
     pub unconfirmed: u64,
     /// Nothing went wrong that the publisher knows of.
     pub accepted: u64,
+    /// Those of the accepted that were for a client that never connects.
+    pub for_offline: u64,
+}
+
+impl Unsettled {
+    /// Those that a consumer may yet get.
+    pub fn awaited(self) -> u64 {
+        self.accepted - self.for_offline
+    }
 }
 
 /// Each client has its own lock, so threads meet only when they handle the same client at once.
@@ -171,9 +180,12 @@ impl Ledger {
         }
     }
 
-    pub fn unsettled(&self) -> Unsettled {
+    pub fn unsettled(&self, is_offline: impl Fn(u32) -> bool) -> Unsettled {
         let mut unsettled = Unsettled::default();
-        self.each_unsettled(|_, _, messages, fate| {
+        self.each_unsettled(|client, _, messages, fate| {
+            if fate.is_none() && is_offline(client) {
+                unsettled.for_offline += messages.end - messages.start;
+            }
             *match fate {
                 None => &mut unsettled.accepted,
                 Some(Fate::Rejected) => &mut unsettled.rejected,
@@ -217,8 +229,9 @@ mod tests {
                 prop_assert_eq!(ledger.process(message(sequence), copy), expected);
             }
             let open = |fate| (0..24).filter(|n| fates[n / 2] == fate && !seen.contains(&(*n as u64 / 2, *n as u32 % 2))).count() as u64;
-            let expected = Unsettled { rejected: open(Some(Fate::Rejected)), unroutable: open(Some(Fate::Unroutable)), unconfirmed: open(Some(Fate::Unconfirmed)), accepted: open(None) };
-            prop_assert_eq!(ledger.unsettled(), expected);
+            let expected = Unsettled { rejected: open(Some(Fate::Rejected)), unroutable: open(Some(Fate::Unroutable)), unconfirmed: open(Some(Fate::Unconfirmed)), accepted: open(None), for_offline: 0 };
+            prop_assert_eq!(ledger.unsettled(|_| false), expected);
+            prop_assert_eq!(ledger.unsettled(|_| true).awaited(), 0);
         }
     }
 

@@ -5,6 +5,20 @@ use crate::error::Error;
 use crate::rabbitmq::Server;
 use crate::topology::Queue;
 
+/// A message of `size` bytes: the head, then zeros.
+#[derive(Debug, Clone, Copy)]
+pub struct Publish<'a> {
+    pub channel: u16,
+    pub exchange: &'a str,
+    pub key: &'a [u8],
+    pub persistent: bool,
+    /// It is to be `Returned` if no queue takes it.
+    pub mandatory: bool,
+    pub reply_to: Option<&'a str>,
+    pub head: &'a Head,
+    pub size: usize,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Command<'a> {
     /// Answered by `Opened`. A prefetch of 0 is unlimited.
@@ -20,15 +34,7 @@ pub enum Command<'a> {
         auto_ack: bool,
         from_start: bool,
     },
-    /// A message of `size` bytes: the head, then zeros.
-    Publish {
-        channel: u16,
-        exchange: &'a str,
-        key: &'a [u8],
-        persistent: bool,
-        head: &'a Head,
-        size: usize,
-    },
+    Publish(Publish<'a>),
     Ack {
         channel: u16,
         tag: u64,
@@ -47,17 +53,27 @@ pub enum Command<'a> {
         channel: u16,
         queue: &'a str,
     },
+    /// Declares a queue that lasts as long as this subscription to it, which has no acks. Answered by `Subscribed`.
+    OpenReplyQueue {
+        channel: u16,
+        queue: &'a Queue,
+    },
+    CloseReplyQueue {
+        channel: u16,
+        queue: &'a str,
+    },
     Heartbeat,
     LogOut,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Delivery {
     pub tag: u64,
     pub redelivered: bool,
     pub by_default_exchange: bool,
     /// The routing key, if it is a number.
     pub key_number: Option<u32>,
+    pub reply_to: Option<Box<str>>,
 }
 
 /// Why the broker closed a channel.

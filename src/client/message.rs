@@ -6,6 +6,11 @@ const CHECKED_BYTES: usize = HEAD_BYTES - 4;
 /// The first bytes of a body, padded with zeros.
 pub type Head = [u8; HEAD_BYTES];
 
+/// Whose message it is, unverified.
+pub fn client_of(head: &Head) -> u32 {
+    u32::from_be_bytes([head[8], head[9], head[10], head[11]])
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Message {
     pub client: u32,
@@ -30,7 +35,7 @@ impl Message {
     /// Absent for anything that this run did not send.
     pub fn decode(head: &Head, run: u64) -> Option<Self> {
         let message = Self {
-            client: u32::from_be_bytes(*head[8..].first_chunk()?),
+            client: client_of(head),
             sequence: u64::from_be_bytes(*head[12..].first_chunk()?),
             planned_ns: u64::from_be_bytes(*head[20..].first_chunk()?),
         };

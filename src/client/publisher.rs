@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use super::ledger::Fate;
-use super::link::{Command, Event, Link};
+use super::link::{Command, Event, Link, Publish};
 use super::message::Message;
 use super::pace::Schedule;
+use super::requests::Requests;
 use super::role::{Context, Next, Role};
 use super::work;
 use crate::error::{Error, Result};
@@ -47,14 +48,16 @@ pub struct Publisher {
     pending: VecDeque<Option<Message>>,
     answered: u64,
     unconfirmed: u32,
+    requests: Option<Box<Requests>>,
     blocked_since_ns: Option<u64>,
     blocked_ns: u64,
     progress_ns: u64,
 }
 
 impl Publisher {
-    pub fn new(topology: &Topology) -> Self {
-        Self { exchange: topology.exchange(), ..Self::default() }
+    pub fn new(topology: &Topology, number: usize) -> Self {
+        let requests = topology.reply.as_ref().map(|reply| Requests::new(topology, reply, number, CHANNEL).into());
+        Self { exchange: topology.destination(), requests, ..Self::default() }
     }
 
     /// Sends, and says when to look again if nothing else happens.
@@ -79,7 +82,8 @@ impl Publisher {
             if planned_ns > now_ns {
                 return Some(planned_ns);
             }
-            if !self.open || (limit > 0 && self.unconfirmed >= limit) {
+            let unanswered = self.requests.as_ref().map_or(0, |requests| requests.waiting());
+            if !self.open || (limit > 0 && self.unconfirmed.max(unanswered) >= limit) {
                 sending.released_ns = None;
                 return Some(give_up_ns);
             }
@@ -90,23 +94,27 @@ impl Publisher {
             shared.limits.published(&shared.topology, message, now_ns);
             self.key.clear();
             shared.topology.write_key(client, &mut self.key);
-            cx.link.send(Command::Publish {
+            let reply_to = self.requests.as_mut().map(|requests| requests.begin(message, cx));
+            cx.link.send(Command::Publish(Publish {
                 channel: CHANNEL,
                 exchange: &self.exchange,
                 key: &self.key,
                 persistent: group.persistent,
+                mandatory: !group.has_clean_sessions(),
+                reply_to,
                 head: &message.encode(shared.run),
                 size: work::size(group, message),
-            });
-            let tally = &mut *cx.tally;
+            }));
+            let (tally, offline) = (&mut *cx.tally, group.clients.is_offline(client));
             if limit > 0 {
                 self.pending.push_back(Some(message));
                 self.unconfirmed += 1;
                 tally.counters.in_flight += 1;
             }
             tally.counters.published += 1;
+            tally.counters.for_offline += u64::from(offline);
             tally.window.published += u64::from(window.contains(&now_ns));
-            tally.window.planned += u64::from(window.contains(&planned_ns));
+            tally.window.planned += u64::from(window.contains(&planned_ns) && !offline);
             let free_ns = planned_ns.max(*sending.released_ns.get_or_insert(now_ns));
             if due_ns.is_some() && window.contains(&planned_ns) {
                 tally.time(Timing::SendLag, now_ns - planned_ns);
@@ -181,7 +189,9 @@ impl Role for Publisher {
 
     fn hear(&mut self, event: Event, cx: &mut Context<impl Link>) -> Result<()> {
         match event {
-            Event::Opened(_) => self.open = true,
+            Event::Opened(_) => self.open = !self.requests.as_ref().is_some_and(|requests| requests.listen(cx.link)),
+            Event::Subscribed(_) => self.open = true,
+            Event::Delivered(.., head) if let Some(requests) = &mut self.requests => requests.hear(&head, cx),
             Event::Confirmed { tag, multiple, taken, .. } => {
                 self.answer(tag, multiple, (!taken).then_some(Fate::Rejected), cx)
             }
@@ -206,7 +216,10 @@ impl Role for Publisher {
             self.stop_sending(cx.now_ns, cx);
             return Ok(Next::LogOut);
         }
-        Ok(Next::Wait(self.send_what_is_due(cx)))
+        self.requests.iter_mut().for_each(|requests| requests.give_up_overdue(cx));
+        let next_ns = self.send_what_is_due(cx);
+        let timeout_ns = self.requests.as_ref().and_then(|requests| requests.deadline_ns());
+        Ok(Next::Wait(next_ns.into_iter().chain(timeout_ns).min()))
     }
 
     fn disconnected(&mut self, cx: &mut Context<impl Link>) {
@@ -224,6 +237,6 @@ impl Role for Publisher {
     }
 
     fn is_ready(&self) -> bool {
-        self.open && self.sending.is_none()
+        self.open && self.sending.is_none() && self.requests.as_ref().is_none_or(|requests| requests.waiting() == 0)
     }
 }

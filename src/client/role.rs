@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Unsettled};
 use super::limits::Limits;
 use super::link::{Event, Link};
 use super::tally::{Report, Tally};
@@ -44,8 +44,12 @@ impl Shared {
         self.window_end_ns.fetch_min(time_ns, Relaxed);
     }
 
+    pub fn unsettled(&self) -> Unsettled {
+        self.ledger.unsettled(|client| self.topology.clients.is_offline(client))
+    }
+
     pub fn report(&self, tally: Tally, now_ns: u64) -> Report {
-        Report { tally, unsettled: self.ledger.unsettled(), removable: self.limits.removable(&self.ledger, now_ns) }
+        Report { tally, unsettled: self.unsettled(), removable: self.limits.removable(&self.ledger, now_ns) }
     }
 }
 

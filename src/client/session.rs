@@ -32,7 +32,8 @@ impl Heartbeat {
             if self.silent_ticks > SILENT_TICKS_ALLOWED {
                 return Err(Error::run("the broker stopped sending heartbeats"));
             }
-            if !std::mem::take(&mut self.wrote) {
+            // An MQTT broker speaks only when it is spoken to, and does not answer a message at QoS 0.
+            if !std::mem::take(&mut self.wrote) || self.silent_ticks >= SILENT_TICKS_ALLOWED - 1 {
                 cx.link.send(Command::Heartbeat);
             }
         }

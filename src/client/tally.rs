@@ -32,6 +32,8 @@ counts! {
     /// Over the whole run.
     Counters {
         published: saturating_add,
+        /// Those of them that were for a client that never connects.
+        for_offline: saturating_add,
         unsent: saturating_add,
         confirmed: saturating_add,
         /// Sent, and neither confirmed nor refused yet.
@@ -53,6 +55,10 @@ counts! {
         in_hand: saturating_add,
         /// In the queues now, unless something took them unseen. The generator works it out from the others.
         waiting: saturating_add,
+        replies: saturating_add,
+        reply_timeouts: saturating_add,
+        /// By the gateways' own count.
+        dropped_by_gateway: saturating_add,
         crashes: saturating_add,
         timeouts: saturating_add,
         reconnects: saturating_add,
@@ -70,7 +76,7 @@ counts! {
     Window {
         published: saturating_add,
         acked: saturating_add,
-        /// Messages that were planned in it, sent or not.
+        /// Messages that were planned in it, sent or not, less those that were sent to an offline client.
         planned: saturating_add,
         /// Sends that were due in it, and those that the generator itself made very late.
         due: saturating_add,
@@ -86,7 +92,8 @@ counts! {
 impl Counters {
     #[must_use]
     pub fn with_waiting(self, group: &Group) -> Self {
-        let accepted = self.published.saturating_sub(self.in_flight + self.refused) * group.copies();
+        let dropped = if group.drops_for_offline() { self.for_offline } else { 0 };
+        let accepted = self.published.saturating_sub(self.in_flight + self.refused + dropped) * group.copies();
         let waiting = match (group.queues.kind, group.consumers.ack) {
             (QueueType::Stream, _) => accepted / group.readers_per_queue(),
             (_, Ack::Auto) => accepted.saturating_sub(self.delivered),

@@ -30,14 +30,20 @@ impl Link for Recorder {
         self.said.push(match command {
             Command::Open { channel, .. } => format!("open {channel}"),
             Command::Subscribe { queue, .. } => format!("subscribe {queue}"),
-            Command::Publish { exchange, size, .. } => {
+            Command::Publish(Publish { exchange, key, reply_to, size, .. }) => {
                 self.waiting_bytes += size;
-                format!("publish {exchange}")
+                match (exchange, reply_to) {
+                    ("", _) => format!("answer {}", String::from_utf8_lossy(key)),
+                    (_, Some(address)) => format!("ask from {address}"),
+                    _ => format!("publish {exchange}"),
+                }
             }
             Command::Ack { tag, multiple, .. } => format!("ack {}{tag}", if multiple { "up to " } else { "" }),
             Command::Reject { tag, requeue, .. } => format!("{} {tag}", if requeue { "requeue" } else { "discard" }),
             Command::DeclareQueue { .. } => "declare".into(),
             Command::DeleteQueue { .. } => "delete".into(),
+            Command::OpenReplyQueue { queue, .. } => format!("listen {}", queue.name),
+            Command::CloseReplyQueue { queue, .. } => format!("close {queue}"),
             Command::Heartbeat => "heartbeat".into(),
             Command::LogOut => "log out".into(),
         });
@@ -134,7 +140,7 @@ impl Rig<Consumers> {
     }
 
     fn deliver(&mut self, sequence: u64, tag: u64) -> String {
-        let delivery = Delivery { tag, redelivered: false, by_default_exchange: false, key_number: None };
+        let delivery = Delivery { tag, ..Delivery::default() };
         self.hear(Event::Delivered(1, delivery, head(sequence)))
     }
 }
@@ -150,22 +156,30 @@ fn confirm(tag: u64, taken: bool) -> Event {
 impl Rig<Publisher> {
     /// Ten messages, one every 100 ms from now on. The first has gone.
     fn publisher(settings: &str) -> Self {
-        let mut rig = Self::new(settings, Publisher::new);
+        let (rig, said) = Self::sending(settings);
+        assert_eq!(said, "publish commands");
+        rig
+    }
+
+    fn sending(settings: &str) -> (Self, String) {
+        let mut rig = Self::new(settings, |topology| Publisher::new(topology, 0));
         rig.log_in(0);
-        rig.hear(Event::Opened(1));
+        if !rig.hear(Event::Opened(1)).is_empty() {
+            assert!(!rig.client.is_ready());
+            rig.hear(Event::Subscribed(1));
+        }
         let load = scenario("load = { rate = 10, warmup = '0s', duration = '1s' }").load.unwrap();
         let pace = Pace::new(0, load.warmup, &load.steps.unwrap(), load.arrivals);
         let order = divide(&rig.shared.topology, Share { index: 0, count: 1 }).remove(0);
         let schedule = Schedule::new(Arc::new(order), 0..10, Some(pace.into()), 1);
         let said = rig.step(|client, cx| client.obey((schedule, Pacing::Planned { catch_up_ns: 500 * MS }), cx));
-        assert_eq!(said, "publish commands");
-        rig
+        (rig, said)
     }
 }
 
 #[test]
 fn an_idle_client_sends_heartbeats_and_gives_up_on_a_silent_broker() {
-    let mut rig = Rig::new("", Publisher::new);
+    let mut rig = Rig::new("", |topology| Publisher::new(topology, 0));
     rig.log_in(10);
     assert_eq!(rig.wait_until(6000), "5000: heartbeat");
     rig.hear(Event::Written);
@@ -178,7 +192,7 @@ fn an_idle_client_sends_heartbeats_and_gives_up_on_a_silent_broker() {
 
 #[test]
 fn without_an_outage_a_failed_connection_is_an_error() {
-    let mut rig = Rig::new("", Publisher::new);
+    let mut rig = Rig::new("", |topology| Publisher::new(topology, 0));
     rig.wait_until(20_000);
     assert_eq!(rig.error(), "cannot connect to broker: no handshake within 20 s");
     let mut rig = Rig::consumer("");
@@ -323,4 +337,45 @@ fn a_churning_client_leaves_after_its_lifetime_or_with_the_load() {
         assert_eq!((rig.client.outcome(), rig.tally.counters.churned), (Some(Ok(())), 1));
         assert_eq!(rig.tally.counters.abandoned, abandon_share);
     }
+}
+
+#[test]
+fn a_client_that_only_writes_asks_a_silent_broker_for_a_sign_of_life() {
+    let mut rig = Rig::new("", |topology| Publisher::new(topology, 0));
+    rig.log_in(10);
+    let said = [5000, 10_000, 15_000].map(|ms| rig.hear(Event::Written) + &rig.wait_until(ms));
+    assert_eq!(said, ["", "", "15000: heartbeat"]);
+}
+
+#[test]
+fn a_request_ends_with_its_answer_or_its_timeout_and_takes_its_queue_with_it() {
+    let (mut rig, said) = Rig::sending("[load]\n[reply]\nvia = 'queue-per-request'\ntimeout = '150ms'");
+    assert_eq!(said, "listen commands.replies.0.0, ask from commands.replies.0.0");
+    let answer = || Event::Delivered(1, Delivery::default(), head(0));
+    rig.wait_until(30);
+    assert_eq!(rig.hear(answer()), "close commands.replies.0.0");
+    assert_eq!(rig.hear(answer()), "");
+    assert!(rig.wait_until(250).ends_with("; 250: close commands.replies.0.1"));
+    assert_eq!((rig.tally.counters.replies, rig.tally.counters.reply_timeouts), (1, 1));
+    let round_trips = [0.5, 1.0].map(|it| rig.tally.histograms[&Timing::RoundTrip].quantile_ms(it).unwrap().round());
+    assert_eq!(round_trips, [30.0, 150.0]);
+}
+
+#[test]
+fn unanswered_requests_hold_a_publisher_back_and_keep_its_order_open() {
+    let (mut rig, said) = Rig::sending("publishers.confirm_window = 1\n[load]\n[reply]\ntimeout = '3s'");
+    assert_eq!(said, "ask from amq.rabbitmq.reply-to");
+    rig.hear(confirm(1, true));
+    assert_eq!(rig.wait_until(2999), "");
+    assert!(!rig.client.is_ready());
+    rig.wait_until(3000);
+    assert!(rig.client.is_ready() && rig.tally.counters.unsent == 9);
+}
+
+#[test]
+fn a_consumer_answers_a_request_when_its_work_is_done() {
+    let mut rig = Rig::consumer("consumers.work = '10ms'");
+    let request = Delivery { tag: 1, reply_to: Some("caller".into()), ..Delivery::default() };
+    assert_eq!(rig.hear(Event::Delivered(1, request, head(0))), "");
+    assert_eq!(rig.wait_until(20), "10: answer caller, ack 1");
 }

@@ -26,11 +26,18 @@ thread_local! {
 enum State<P> {
     Closed,
     Dialling(BoxFuture<'static, io::Result<Box<dyn Socket>>>),
-    Open { socket: Box<dyn Socket>, protocol: P, hanging_up: bool },
+    /// `writing` lasts until the socket's own buffer, which TLS and WebSocket have, is empty too.
+    Open {
+        socket: Box<dyn Socket>,
+        protocol: P,
+        writing: bool,
+        hanging_up: bool,
+    },
 }
 
-pub struct Connection<P> {
+pub struct Connection<P: Protocol> {
     endpoints: Arc<[Endpoint]>,
+    session: P::Session,
     node: usize,
     state: State<P>,
 }
@@ -51,8 +58,8 @@ fn poll_write(output: &mut Output, socket: &mut Box<dyn Socket>, context: &mut C
 }
 
 impl<P: Protocol> Connection<P> {
-    pub fn new(endpoints: Arc<[Endpoint]>) -> Self {
-        Self { endpoints, node: 0, state: State::Closed }
+    pub fn new(endpoints: Arc<[Endpoint]>, session: P::Session) -> Self {
+        Self { endpoints, session, node: 0, state: State::Closed }
     }
 
     /// Writes what is waiting, and reads what has come. Safe to cancel.
@@ -75,16 +82,17 @@ impl<P: Protocol> Connection<P> {
         if let State::Dialling(dialling) = &mut self.state
             && let Poll::Ready(socket) = dialling.as_mut().poll(context)
         {
-            let (socket, protocol) = (socket.map_err(failure)?, P::new(&self.endpoints[self.node]));
-            self.state = State::Open { socket, protocol, hanging_up: false };
+            let (socket, protocol) = (socket.map_err(failure)?, P::new(&self.endpoints[self.node], &self.session));
+            self.state = State::Open { socket, protocol, writing: false, hanging_up: false };
         }
-        let State::Open { socket, protocol, hanging_up } = &mut self.state else {
+        let State::Open { socket, protocol, writing, hanging_up } = &mut self.state else {
             return Ok(());
         };
-        let had_output = protocol.waiting_bytes() > 0;
+        protocol.take_answers(events);
+        *writing |= protocol.waiting_bytes() > 0;
         let mut written = poll_write(protocol.output(), socket, context);
         if let Poll::Ready(Ok(())) = written {
-            events.extend(had_output.then_some(Event::Written));
+            events.extend(std::mem::take(writing).then_some(Event::Written));
             if *hanging_up {
                 written = Pin::new(&mut *socket).poll_shutdown(context);
             }
@@ -137,8 +145,8 @@ impl<P: Protocol> Link for Connection<P> {
 }
 
 /// Logs in and out again, to learn what the broker says of itself.
-pub async fn greet<P: Protocol>(endpoint: &Endpoint, deadline: Duration) -> Result<Server> {
-    let (mut connection, mut server) = (Connection::<P>::new([endpoint.clone()].into()), None);
+pub async fn greet<P: Protocol>(endpoint: &Endpoint, session: P::Session, deadline: Duration) -> Result<Server> {
+    let (mut connection, mut server) = (Connection::<P>::new([endpoint.clone()].into(), session), None);
     connection.connect(0);
     let visit = async {
         loop {

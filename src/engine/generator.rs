@@ -14,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connection::Connection;
 use super::driver::{Waiter, drive};
+use super::listeners::Listeners;
 use super::running::{CONNECTING_AT_ONCE, Clients, Running, close};
 use super::thread::LoadThread;
 use super::timer::Clock;
@@ -21,6 +22,7 @@ use crate::client::{self, Client, ClientOrder, Consumers, Counters, Drain, Pace,
 use crate::client::{Schedule, Shared, Source, Tally, Visitor};
 use crate::error::{Error, Result};
 use crate::protocol::amqp::Amqp;
+use crate::protocol::mqtt::{Mqtt, Session};
 use crate::scenario::Load;
 use crate::topology::{Share, Topology};
 use crate::transport::Endpoint;
@@ -35,9 +37,12 @@ const BYTES_LIKE_ONE_MESSAGE: f64 = 16_384.0;
 const DRAIN_POLL: Duration = Duration::from_millis(20);
 const DEAD_LETTER_LULL: Duration = Duration::from_millis(300);
 
+/// Where a client connects, and its MQTT session unless it speaks AMQP.
+type Route<'a> = (&'a Arc<[Endpoint]>, Option<Session>);
+
 pub struct Generator {
     shared: Arc<Shared>,
-    endpoints: Arc<[Endpoint]>,
+    listeners: Listeners,
     share: Share,
     clock: Clock,
     threads: Vec<Arc<LoadThread>>,
@@ -68,7 +73,7 @@ impl Generator {
     /// A backlog and a flat-out load take all the threads that there are, and so does any load that is `unbounded`.
     pub fn new(
         topology: Topology,
-        endpoints: &[Endpoint],
+        listeners: Listeners,
         share: Share,
         epoch: Instant,
         unbounded: bool,
@@ -80,7 +85,7 @@ impl Generator {
         let threads = (threads.ceil() as usize).clamp(1, cores);
         let (clock, stop) = (Clock(epoch), CancellationToken::new());
         Ok(Self {
-            endpoints: endpoints.into(),
+            listeners,
             share,
             clock,
             _stop_threads: stop.clone().drop_guard(),
@@ -108,18 +113,27 @@ impl Generator {
     }
 
     /// Starts client `number` on its thread and its node. This is the one place that names a protocol.
-    fn start<R: Role>(&self, role: R, number: usize, waiter: Option<Waiter>) -> Running<R> {
-        let thread = &self.threads[number % self.threads.len()];
-        let (link, (orders, inbox)) = (Connection::<Amqp>::new(self.endpoints.clone()), mpsc::unbounded_channel());
+    fn start<R: Role>(&self, role: R, number: usize, route: Route, waiter: Option<Waiter>) -> Running<R> {
+        let (client, (orders, inbox)) = (Client::new(role, number), mpsc::unbounded_channel());
         let (shared, trouble) = (self.shared.clone(), self.trouble.clone());
-        let driven = drive(Client::new(role, number), link, shared, thread.clone(), inbox, waiter, trouble);
-        Running { orders, task: thread.runtime.spawn(driven) }
+        let thread = &self.threads[number % self.threads.len()];
+        let task = match route {
+            (endpoints, None) => {
+                let link = Connection::<Amqp>::new(endpoints.clone(), ());
+                thread.runtime.spawn(drive(client, link, shared, thread.clone(), inbox, waiter, trouble))
+            }
+            (endpoints, Some(session)) => {
+                let link = Connection::<Mqtt>::new(endpoints.clone(), session.into());
+                thread.runtime.spawn(drive(client, link, shared, thread.clone(), inbox, waiter, trouble))
+            }
+        };
+        Running { orders, task }
     }
 
     /// Starts one more of these clients, and waits until it is ready.
-    async fn connect<R: Role>(&self, clients: &Clients<R>, role: R, number: usize) -> Result<()> {
+    async fn connect<R: Role>(&self, clients: &Clients<R>, role: R, number: usize, route: Route<'_>) -> Result<()> {
         let (waiter, done) = oneshot::channel();
-        clients.borrow_mut().push(self.start(role, number, Some(waiter)));
+        clients.borrow_mut().push(self.start(role, number, route, Some(waiter)));
         self.ready(done).await
     }
 
@@ -128,35 +142,71 @@ impl Generator {
         let topology = &self.shared.topology;
         let first = self.share.of(topology.publishers.count).start as usize;
         let wanted = further(self.publishers.borrow().len(), self.client_orders.len(), part);
-        let connect = |index| self.connect(&self.publishers, Publisher::new(topology), first + index);
-        stream::iter(wanted).map(connect).buffer_unordered(CONNECTING_AT_ONCE).try_collect().await
+        let connect = |number| {
+            let route = (&self.listeners.publishers, Session::of_publisher(topology, number));
+            self.connect(&self.publishers, Publisher::new(topology, number), number, route)
+        };
+        stream::iter(wanted)
+            .map(|index| connect(first + index))
+            .buffer_unordered(CONNECTING_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     /// Brings the first consumers up to this part of their number.
     pub async fn connect_consumers(&self, part: f64) -> Result<()> {
         let done = self.consumers.borrow().len();
-        self.connect_readers(0..self.shared.topology.consumers.per_queue, done, part).await
+        match &self.shared.topology.gateway {
+            Some(gateway) => self.connect_to_gateways(gateway.count, done, part).await,
+            None => self.connect_readers(0..self.shared.topology.consumers.per_queue, done, part).await,
+        }
+    }
+
+    /// Each client that is online consumes its own messages, at the gateway that has its queue.
+    async fn connect_to_gateways(&self, gateways: u32, done: usize, part: f64) -> Result<()> {
+        let topology = &self.shared.topology;
+        let connect = |client: u32| {
+            let queue = topology.queue_of(client).expect("a gateway's layout has a queue for each client");
+            let source = [Source::Queue { queue, reader: 0 }].into_iter();
+            let number = client * gateways + Share::holding(queue, topology.queue_count(), gateways);
+            let route = (&self.listeners.consumers, Some(Session::passing(client.to_string())));
+            self.connect(
+                &self.consumers,
+                Consumers::new(topology, source, self.subscribed.get()),
+                number as usize,
+                route,
+            )
+        };
+        let online = (0..topology.clients.count).filter(|client| !topology.clients.is_offline(*client));
+        let wanted = online.skip(done).take(further(done, topology.gateway_clients() as usize, part).len());
+        stream::iter(wanted).map(connect).buffer_unordered(CONNECTING_AT_ONCE).try_collect().await
     }
 
     async fn connect_readers(&self, readers: Range<u32>, done: usize, part: f64) -> Result<()> {
         let topology = &self.shared.topology;
-        let (queues, per_connection) =
-            (self.share.of(topology.queue_count()), topology.consumers.per_connection as usize);
+        let queues: Vec<_> = topology.read_queues(self.share).collect();
+        let (first, per_connection) =
+            (self.share.of(topology.queue_count()).start as usize, topology.consumers.per_connection as usize);
         let (per_queue, subscribe) = (readers.len(), self.subscribed.get());
         let total = queues.len() * per_queue;
         let connect = |connection: usize| {
             let source = |place: usize| Source::Queue {
-                queue: queues.start + (place / per_queue) as u32,
+                queue: queues[place / per_queue],
                 reader: readers.start + (place % per_queue) as u32,
             };
             let sources = (connection * per_connection..total.min((connection + 1) * per_connection)).map(source);
             let consumers = Consumers::new(topology, sources, subscribe);
-            self.connect(&self.consumers, consumers, queues.start as usize + connection)
+            let session = Session::of_subscriber(topology, queues[connection * per_connection / per_queue]);
+            self.connect(&self.consumers, consumers, first + connection, (&self.listeners.consumers, session))
         };
         let wanted = further(done, total.div_ceil(per_connection), part);
         // Each connection opens all its channels at once.
         let at_once = (CONNECTING_AT_ONCE * 16 / per_connection).clamp(2, CONNECTING_AT_ONCE);
         stream::iter(wanted).map(connect).buffer_unordered(at_once).try_collect().await
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.subscribed.get()
     }
 
     /// Lets consumers that connected to a backlog start on it.
@@ -277,7 +327,8 @@ impl Generator {
                 if visitors.len() == visitors.capacity() {
                     visitors.retain(|visitor: &Running<Visitor>| !visitor.task.is_finished());
                 }
-                visitors.push(self.start(Visitor::new(topology, churn, arrival), arrival as usize, None));
+                let visitor = Visitor::new(topology, churn, arrival);
+                visitors.push(self.start(visitor, arrival as usize, (&self.listeners.amqp, None), None));
             }
             std::future::pending().await
         };
@@ -300,7 +351,7 @@ impl Generator {
         self.open_dead_letters().await?;
         let (topology, started) = (&self.shared.topology, Instant::now());
         let mut drain = Drain::new(topology, self.counters());
-        while !drain.is_over(self.counters(), started.elapsed(), || self.shared.ledger.unsettled().accepted == 0) {
+        while !drain.is_over(self.counters(), started.elapsed(), || self.shared.unsettled().awaited() == 0) {
             sleep(DRAIN_POLL).await;
         }
         close(&self.dead_letter_reader).await;
@@ -323,7 +374,8 @@ impl Generator {
             return Ok(());
         }
         let source = [Source::DeadLetters { share: self.share.index }].into_iter();
-        self.connect(&self.dead_letter_reader, Consumers::new(&self.shared.topology, source, true), 0).await
+        let reader = Consumers::new(&self.shared.topology, source, true);
+        self.connect(&self.dead_letter_reader, reader, 0, (&self.listeners.amqp, None)).await
     }
 
     pub async fn close_publishers(&self) {

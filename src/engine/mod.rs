@@ -3,9 +3,11 @@
 mod connection;
 mod driver;
 mod generator;
+mod listeners;
 mod running;
 mod thread;
 mod timer;
 
 pub use connection::{Connection, greet};
 pub use generator::Generator;
+pub use listeners::Listeners;

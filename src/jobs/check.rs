@@ -77,11 +77,20 @@ fn describe_group(group: &Topology) -> impl Iterator<Item = (&'static str, Strin
         Some(format!("; the busiest is {id}, with {:.2}% of the traffic", 100.0 * most / weights.iter().sum::<f64>()))
     });
     let (channels, consumers) = (counted(shape.channels, "channel"), counted(shape.consumers, "consumer"));
-    group.name.clone().map(|name| ("group", name)).into_iter().chain([
-        ("clients", format!("{}{weighted}{}", count(shape.clients), busiest.unwrap_or_default())),
-        ("queues", format!("{} {}, such as {}{churned}", count(shape.queues), group.queues.kind, binding.queue)),
-        ("bindings", format!("{} on a {exchange} exchange, such as {:?}", count(shape.bindings), binding.key)),
-        ("connections", format!("{}, with {channels} and {consumers}", count(needs.connections()))),
-        ("messages", group.messages().map_or("as many as the broker takes".to_owned(), count)),
-    ])
+    let gateways = group.gateway.as_ref().map(|gateway| {
+        ("gateways", format!("{}, with {}", gateway.count, counted(needs.gateway_clients, "connection")))
+    });
+    group
+        .name
+        .clone()
+        .map(|name| ("group", name))
+        .into_iter()
+        .chain([
+            ("clients", format!("{}{weighted}{}", count(shape.clients), busiest.unwrap_or_default())),
+            ("queues", format!("{} {}, such as {}{churned}", count(shape.queues), group.queues.kind, binding.queue)),
+            ("bindings", format!("{} on a {exchange} exchange, such as {:?}", count(shape.bindings), binding.key)),
+            ("connections", format!("{}, with {channels} and {consumers}", count(needs.connections()))),
+            ("messages", group.messages().map_or("as many as the broker takes".to_owned(), count)),
+        ])
+        .chain(gateways)
 }

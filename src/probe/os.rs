@@ -33,6 +33,27 @@ fn refresh(system: &mut System, pids: &[Pid]) {
     system.refresh_processes_specifics(ProcessesToUpdate::Some(pids), true, figures);
 }
 
+/// What some processes of the harness use together.
+#[derive(Debug, Clone, Copy, Default, derive_more::Add)]
+pub struct Usage {
+    pub rss_bytes: u64,
+    pub file_descriptors: u64,
+    pub cpu: Duration,
+}
+
+/// Absent if none of them runs.
+pub fn usage(pids: impl IntoIterator<Item = u32>) -> Option<Usage> {
+    let pids: Vec<_> = pids.into_iter().map(Pid::from_u32).collect();
+    let mut system = pids.first().and_then(|_| System::new().ok())?;
+    refresh(&mut system, &pids);
+    let usage = |process: &Process| Usage {
+        rss_bytes: process.memory(),
+        file_descriptors: open_files(process).unwrap_or(0) as u64,
+        cpu: Duration::from_millis(process.accumulated_cpu_time()),
+    };
+    system.processes().values().map(usage).reduce(|all, one| all + one)
+}
+
 pub fn own_rss_bytes() -> Option<u64> {
     let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
     refresh(&mut system, &[pid]);

@@ -1,23 +1,9 @@
 //! Turns commands into bytes, and bytes into events. Pure.
 
 pub mod amqp;
+mod contract;
+pub mod mqtt;
 mod output;
 
+pub use contract::Protocol;
 pub use output::Output;
-
-use crate::client::{Command, Event};
-use crate::error::{Error, Result};
-use crate::transport::Endpoint;
-
-/// One connection's side of a protocol.
-pub trait Protocol: Send + 'static {
-    /// Begins to log in.
-    fn new(endpoint: &Endpoint) -> Self;
-    fn encode(&mut self, command: Command);
-    /// Takes any part of the stream. After an error, the events that came before it still hold.
-    fn decode(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<()>;
-    fn output(&mut self) -> &mut Output;
-    fn waiting_bytes(&self) -> usize;
-    /// Adds what it knows to the reason that the connection was lost.
-    fn explain(&self, error: Error) -> Error;
-}

@@ -23,13 +23,13 @@ impl Output {
         self.bytes.len() - self.written + self.padding_bytes
     }
 
-    pub(super) fn pad(&mut self, zeros: usize) {
-        if zeros > LONGEST_COPIED_PADDING {
-            self.padding.push_back((self.bytes.len(), zeros));
-            self.padding_bytes += zeros;
-        } else {
-            self.bytes.extend(&ZEROS[..zeros]);
+    pub(super) fn pad(&mut self, mut zeros: usize) {
+        while zeros > LONGEST_COPIED_PADDING {
+            let run = zeros.min(LONGEST_PADDING);
+            self.padding.push_back((self.bytes.len(), run));
+            (self.padding_bytes, zeros) = (self.padding_bytes + run, zeros - run);
         }
+        self.bytes.extend(&ZEROS[..zeros]);
     }
 
     /// All that is waiting, if it is in one piece.
@@ -67,5 +67,19 @@ impl Output {
             self.bytes.clear();
             self.written = 0;
         }
+    }
+}
+
+#[cfg(test)]
+impl Output {
+    /// All that is waiting, as a socket gets it that takes this much at a time.
+    pub(super) fn written_by(&mut self, socket_bytes: usize) -> Vec<u8> {
+        let mut written = Vec::new();
+        while self.waiting_bytes() > 0 {
+            let before = written.len();
+            written.extend(self.pieces().iter().flat_map(|piece| piece.iter()).take(socket_bytes));
+            self.advance(written.len() - before);
+        }
+        written
     }
 }

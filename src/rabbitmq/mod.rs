@@ -1,6 +1,7 @@
 //! RabbitMQ's own rules, as its source states them: what versions do, and which limits apply to a queue. Pure.
 
 mod bounds;
+pub mod mqtt;
 mod policy;
 mod version;
 

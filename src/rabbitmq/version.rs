@@ -29,6 +29,15 @@ impl Version {
         (self >= Self(4, 0)).then_some(20)
     }
 
+    /// Before 3.12 the MQTT plugin is a client of the broker, and keeps no session at QoS 0.
+    pub fn has_native_mqtt(self) -> bool {
+        self >= Self(3, 12)
+    }
+
+    pub fn has_mqtt_5(self) -> bool {
+        self >= Self(3, 13)
+    }
+
     pub fn times_out_classic_consumers(self) -> bool {
         self < Self(4, 3)
     }

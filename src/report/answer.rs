@@ -3,11 +3,13 @@
 use itertools::{Itertools, chain};
 
 use super::format::{self, amount, list};
-use super::{deletion, headline, memory};
+use super::{deletion, delivery, headline, memory};
 use crate::analysis::answer::{backlog_only, split};
 use crate::analysis::comparison::{Comparison, ScenarioRuns, is_own};
 use crate::analysis::stats;
-use crate::results::{Better, Bottleneck, Count, Figure, Gauge, MIB, Metric, Percentile, Scope, Search, Timing, Unit};
+use crate::results::{
+    Better, Bottleneck, Count, Figure, Gauge, MIB, Metric, Percentile, Run, Scope, Search, Timing, Unit,
+};
 
 /// Beyond this many scenarios only the extremes get sentences of their own.
 const MOST_DESCRIBED: usize = 4;
@@ -31,7 +33,8 @@ fn on_designs(comparison: &Comparison, designs: &[&ScenarioRuns]) -> Vec<String>
     let Some((first, later)) = designs.split_first() else { return Vec::new() };
     let variants = !later.is_empty() && designs.iter().map(|design| &design.typical().origin.name).all_equal();
     let layouts_differ = !designs.iter().map(|design| design.typical().layout()).all_equal();
-    let mut paragraphs = Vec::new();
+    let mut paragraphs = Vec::from_iter(delivery::totals(comparison, designs));
+    paragraphs.push(delivery::offline(designs));
     if later.is_empty() {
         paragraphs.extend(alone(comparison, first));
     }
@@ -80,7 +83,11 @@ fn used(scenario: &ScenarioRuns, cost: &Metric) -> Option<String> {
 
 fn alone(comparison: &Comparison, scenario: &ScenarioRuns) -> Option<String> {
     let costs = list(comparison.costs().iter().filter_map(|cost| used(scenario, cost)));
-    let verb = if comparison.private() { "takes the broker to" } else { "grew the broker by" };
+    let verb = match comparison.private() {
+        true if scenario.typical().has_gateway() => "takes the broker and its gateways to",
+        true => "takes the broker to",
+        false => "grew the broker by",
+    };
     let rate = figure(scenario, &Metric::Figure(Figure::AckedRate));
     let service = rate.zip(figure(scenario, &Metric::Timing(Timing::Latency, Percentile::P99)));
     let service = service.map(|(rate, p99)| format!(" It processed {rate} with a p99 latency of {p99}."));
@@ -104,15 +111,18 @@ fn against(comparison: &Comparison, scenario: &ScenarioRuns, first: &ScenarioRun
 fn left_out(scenarios: &[&ScenarioRuns]) -> String {
     let any = |wanted| scenarios.iter().any(|scenario| scenario.typical().layout() == Some(wanted));
     let isolation = "isolation between clients (on a shared queue, one slow or flooding client delays the others)";
-    let gateway = "the gateway that a sharded design needs to pass each message on to its client";
+    let gateway =
+        "the gateway that a sharded design needs to pass each message on to its client, which [gateway] measures";
     let others = Metric::Timing(Timing::OthersLatency, Percentile::P99);
     let isolation_measured = scenarios.iter().any(|scenario| scenario.mean(&others).is_some());
-    let left_out = match (any("sharded") || any("single") && any("per-client"), isolation_measured) {
-        (true, true) => format!("leave out {gateway}"),
-        (true, false) => format!("leave out {isolation} and {gateway}"),
-        (false, _) => "are the broker's alone, and leave out what each layout asks of its clients".to_owned(),
-    };
-    format!("These costs {left_out}.")
+    let shared = |run: &Run| run.layout() == Some("sharded") || run.layout() == Some("single") && any("per-client");
+    let runs = || scenarios.iter().map(|scenario| scenario.typical()).filter(|run| shared(run));
+    let missing =
+        [(isolation, runs().next().is_some() && !isolation_measured), (gateway, runs().any(|run| !run.has_gateway()))];
+    match missing.into_iter().filter(|(_, missing)| *missing).map(|(what, _)| what).join(" and ") {
+        none if none.is_empty() => "These costs leave out what each layout asks of its clients.".to_owned(),
+        left_out => format!("These costs leave out {left_out}."),
+    }
 }
 
 /// The rows and message counts on which variants lie furthest apart.
@@ -143,7 +153,10 @@ fn contrasts(comparison: &Comparison, scenarios: &[&ScenarioRuns]) -> String {
 
 /// How many times the one extreme is the other, if that is worth a sentence.
 fn spread(metric: &Metric, scenarios: &[&ScenarioRuns], (low, lowest): Point, (high, highest): Point) -> Option<f64> {
+    // Where there are gateways, the broker's part alone would flatter the design that has them.
+    let with_gateways = scenarios.iter().any(|scenario| scenario.typical().has_gateway());
     let telling = metric.better() != Better::Neither
+        && !(with_gateways && metric.clone().with_gateways() != *metric)
         && *metric != Metric::Gauge(Scope::Largest, Gauge::MemoryErlangBytes)
         && scenarios.iter().flat_map(|scenario| scenario.complete()).all(|run| is_own(metric, run));
     let gap = stats::difference(&lowest.values(metric), &highest.values(metric), stats::CONFIDENCE);
@@ -158,6 +171,7 @@ fn family(metric: &Metric) -> String {
     match metric {
         Metric::Gauge(scope @ Scope::PerWaitingMessage, _) => scope.to_string(),
         Metric::Gauge(_, gauge) => gauge.to_string(),
+        Metric::WithGateways(cost) => family(&cost.parts().0),
         Metric::Timing(timing, _) => timing.to_string(),
         Metric::Figure(Figure::PublishedRate) => Figure::AckedRate.to_string(),
         Metric::Figure(Figure::BrokerCpu) => Figure::BrokerCpuPerMessage.to_string(),

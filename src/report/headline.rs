@@ -7,7 +7,7 @@ use super::table::{Kind, Table, Tone};
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::stats::{self, CONFIDENCE, RUNS_FOR_INTERVAL};
 use crate::results::Percentile::{P50, P99};
-use crate::results::{Count, Figure, Metric, Phase, Run, Status, metric};
+use crate::results::{Cost, Figure, Metric, Phase, Run, Status, metric};
 use crate::results::{Figure::*, Gauge::*, Scope::*, Timing::*};
 
 /// A row appears once some run has measured it and meets this condition, which keeps the usual table short.
@@ -44,12 +44,24 @@ const ROWS: &[(&str, Metric, When)] = &[
     ("Disk per waiting message", Metric::Gauge(PerWaitingMessage, DiskUsedBytes), When::Measured),
     ("Broker CPU, of one core", Metric::Figure(BrokerCpu), When::Measured),
     ("Broker CPU per message", Metric::Figure(BrokerCpuPerMessage), When::Measured),
+    ("Gateways' memory (RSS)", Metric::Figure(GatewayPeakRss), When::Measured),
+    ("Gateways' file descriptors", Metric::Figure(GatewayFileDescriptors), When::Measured),
+    ("Gateways' CPU, of one core", Metric::Figure(GatewayCpu), When::Measured),
+    ("With gateways: peak memory", Metric::WithGateways(Cost::PeakRssBytes), When::Run(Run::has_gateway)),
+    ("With gateways: steady memory", Metric::WithGateways(Cost::SteadyRssBytes), When::Run(Run::has_gateway)),
+    ("With gateways: descriptors", Metric::WithGateways(Cost::FileDescriptors), When::Run(Run::has_gateway)),
+    ("With gateways: CPU", Metric::WithGateways(Cost::CpuPercent), When::Run(Run::has_gateway)),
     ("Highest rate that held", Metric::MaxRate, When::Measured),
     ("Target rate", Metric::Figure(TargetRate), When::Run(|run| apart_from_acked(run, TargetRate))),
     ("Published", Metric::Figure(PublishedRate), When::Run(|run| apart_from_acked(run, PublishedRate))),
     ("Throughput (acked)", Metric::Figure(AckedRate), When::Measured),
     ("Latency p50", Metric::Timing(Latency, P50), When::Measured),
     ("Latency p99", Metric::Timing(Latency, P99), When::Measured),
+    ("Round trip p50", Metric::Timing(RoundTrip, P50), When::Measured),
+    ("Round trip p99", Metric::Timing(RoundTrip, P99), When::Measured),
+    ("Requests that timed out", Metric::Figure(ReplyTimeouts), When::Measured),
+    ("For offline clients: waiting", Metric::Figure(OfflineWaiting), When::Measured),
+    ("For offline clients: dropped", Metric::Figure(OfflineDropped), When::Measured),
     ("Other clients' p50", Metric::Timing(OthersLatency, P50), When::Measured),
     ("Other clients' p99", Metric::Timing(OthersLatency, P99), When::Measured),
     ("Prefetch buffer wait p99", Metric::Timing(BufferWait, P99), When::Run(works)),
@@ -97,10 +109,10 @@ fn shared(run: &Run) -> bool {
 
 /// Whether messages waited in a queue, or were turned away from one.
 fn queued(run: &Run) -> bool {
-    let turned_away = [Count::Dropped, Count::Rejected, Count::Remaining].map(Metric::Messages);
+    let turned_away = run.accounts.map_or(0, |accounts| accounts.dropped + accounts.rejected + accounts.remaining);
     run.checkpoint(Phase::Backlog).is_some()
         || above(run, Metric::OldestWaiting, 1.0)
-        || turned_away.into_iter().any(|count| above(run, count, 0.0))
+        || turned_away as f64 > run.figure_or_0(OfflineMessages)
 }
 
 /// Whether consumers spend time on a message.

@@ -63,7 +63,10 @@ fn subject(cause: Cause, run: &Run) -> String {
     let shape = run.shape;
     let connections = format::counted(shape.connections, "connection");
     match cause {
-        Cause::Queues => format::counted(shape.queues, "queue"),
+        Cause::Queues => format::counted(shape.queues - shape.exclusive_queues, "queue"),
+        Cause::Connections if shape.exclusive_queues > 0 => {
+            format!("{connections} with their {}", format::counted(shape.exclusive_queues, "queue"))
+        }
         Cause::Connections if shape.channels > shape.connections => {
             format!("{connections} with {}", format::counted(shape.channels, "channel"))
         }
@@ -78,7 +81,9 @@ fn subject(cause: Cause, run: &Run) -> String {
 pub fn causes(scenario: &ScenarioRuns, gauge: Gauge) -> Option<String> {
     let (run, parts) = (scenario.typical(), split(scenario, gauge));
     let [(Cause::Baseline, baseline), parts @ ..] = &parts[..] else { return None };
-    let measured = || parts.iter().filter(|(cause, _)| cause.phase().is_some());
+    let has_queues = run.shape.queues > run.shape.exclusive_queues;
+    let measured =
+        || parts.iter().filter(|(cause, _)| cause.phase().is_some() && (has_queues || *cause != Cause::Queues));
     let is_clear = |(_, added): &&(Cause, f64)| added.abs() >= MEMORY_NOISE_BYTES;
     let clause = |&(cause, added): &(Cause, f64)| match cause.phase() {
         // A node gives back what its boot or an earlier phase left behind, whatever this phase does.
@@ -102,9 +107,12 @@ pub fn causes(scenario: &ScenarioRuns, gauge: Gauge) -> Option<String> {
     let to_come = list(to_come.filter(|(_, added)| *added >= MEMORY_NOISE_BYTES).map(clause));
     text.extend((!to_come.is_empty()).then(|| format!(" If the load goes on, {to_come}.")));
 
-    let channels = format::value(run.shape.channels as f64 / run.shape.connections.max(1) as f64, Unit::Count);
-    let connection =
-        if channels == "1" { "connection".to_owned() } else { format!("connection of {channels} channels") };
+    let channels = (run.shape.channels as f64 / run.shape.connections.max(1) as f64).max(1.0);
+    let connection = match format::value(channels, Unit::Count).as_str() {
+        _ if run.shape.exclusive_queues > 0 => "connection with its queue".to_owned(),
+        "1" => "connection".to_owned(),
+        channels => format!("connection of {channels} channels"),
+    };
     for (cause, one) in [(Cause::Queues, "queue"), (Cause::Connections, &connection)] {
         let each = |(cost, noun): (Gauge, &str)| {
             let cost = if cost.is_memory() { gauge } else { cost };

@@ -96,7 +96,7 @@ pub fn describe(Failure { subject, reason }: &Failure) -> String {
 }
 
 fn describe_overload(overload: &Overload) -> String {
-    let Overload { alarms, planned, not_accepted, still_waiting, timeouts, dropped, limits } = overload;
+    let Overload { alarms, planned, not_accepted, still_waiting, unanswered, timeouts, dropped, limits } = overload;
     let stopped = match timeouts {
         0 => String::new(),
         _ => format!(", after the consumer timeout had taken work back {}", counted(*timeouts, "time")),
@@ -105,6 +105,7 @@ fn describe_overload(overload: &Overload) -> String {
     let fates = [
         (not_accepted, "were not accepted by the broker".to_owned()),
         (still_waiting, format!("were still waiting when the drain ended{stopped}")),
+        (unanswered, "were not answered in time".to_owned()),
         (dropped, format!("were dropped by {}", format::list(limits))),
     ];
     let planned = counted(*planned, "message");

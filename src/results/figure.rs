@@ -51,6 +51,15 @@ figures! {
     BrokerIdleCpu = "broker.idle_cpu_percent", Percent, Lower;
     GeneratorCpuPerMessage = "generator.cpu_us_per_msg", Microseconds, Lower;
     GeneratorPeakRss = "generator.peak_rss_bytes", Bytes, Lower;
+    /// Summed over the gateways' processes, as the next two are.
+    GatewayPeakRss = "gateway.peak_rss_bytes", Bytes, Lower;
+    GatewayFileDescriptors = "gateway.file_descriptors", Count, Lower;
+    GatewayCpu = "gateway.cpu_percent", Percent, Lower;
+    OfflineMessages = "offline.messages", Count, Neither, groups: Sum;
+    OfflineWaiting = "offline.waiting", Count, Neither, groups: Sum;
+    OfflineDropped = "offline.dropped", Count, Neither, groups: Sum;
+    Replies = "reply.answered", Count, Neither, groups: Sum;
+    ReplyTimeouts = "reply.timeouts", Count, Lower, groups: Sum;
     Bindings = "topology.bindings", Count, Lower;
     HottestQueue = "queues.hottest_over_mean", Ratio, Lower, groups: None;
     WorkerMinShare = "workers.min_share_percent", Percent, Higher, groups: None;

@@ -21,6 +21,8 @@ pub enum Timing {
     OthersLatency,
     /// A churning client's `queue.declare`.
     Declare,
+    /// From a request's planned send time until its publisher has the answer, or gives up.
+    RoundTrip,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Display, EnumIter)]

@@ -28,6 +28,8 @@ pub enum Metric {
     OldestWaiting,
     #[strum(to_string = "headroom.{0}")]
     Headroom(Headroom),
+    #[strum(to_string = "total.{0}")]
+    WithGateways(Cost),
     #[strum(to_string = "group.{0}.{1}")]
     OfGroup(String, Box<Metric>),
 }
@@ -65,6 +67,30 @@ pub enum Headroom {
     ErlangProcesses,
 }
 
+/// A cost of a private broker and of its gateways together. Without gateways it is the broker's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Display, EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cost {
+    PeakRssBytes,
+    SteadyRssBytes,
+    FileDescriptors,
+    CpuPercent,
+}
+
+impl Cost {
+    /// The broker's part and the gateways'.
+    pub fn parts(self) -> (Metric, Figure) {
+        match self {
+            Self::PeakRssBytes => (Metric::Gauge(Scope::Peak, Gauge::MemoryRssBytes), Figure::GatewayPeakRss),
+            Self::SteadyRssBytes => (Metric::STEADY_MEMORY, Figure::GatewayPeakRss),
+            Self::FileDescriptors => {
+                (Metric::Gauge(Scope::Largest, Gauge::FileDescriptors), Figure::GatewayFileDescriptors)
+            }
+            Self::CpuPercent => (Metric::Figure(Figure::BrokerCpu), Figure::GatewayCpu),
+        }
+    }
+}
+
 impl Headroom {
     /// The gauge that is held against the limit.
     pub fn gauge(self) -> Gauge {
@@ -89,6 +115,7 @@ impl Metric {
             Self::MaxRate => Unit::PerSecond,
             Self::OldestWaiting => Unit::Seconds,
             Self::Headroom(headroom) => headroom.gauge().unit(),
+            Self::WithGateways(cost) => cost.parts().1.unit(),
             Self::OfGroup(_, own) => own.unit(),
         }
     }
@@ -109,6 +136,7 @@ impl Metric {
         match *self {
             Self::Gauge(scope, gauge) => Some((scope, gauge)),
             Self::Steady(_) => Self::STEADY_MEMORY.gauge(),
+            Self::WithGateways(cost) => cost.parts().0.gauge(),
             _ => None,
         }
     }
@@ -133,9 +161,19 @@ impl Metric {
             Self::MaxRate => run.search.as_ref()?.max_rate_per_s?,
             Self::OldestWaiting => run.oldest_waiting_s()?,
             Self::Headroom(headroom) => run.headroom(headroom.gauge())?,
+            Self::WithGateways(cost) => {
+                let (broker, gateways) = cost.parts();
+                broker.read(run).filter(|_| run.broker.private)? + run.figure_or_0(gateways)
+            }
             Self::OfGroup(ref group, ref own) => own.read(run.group(group)?)?,
         };
         value.is_finite().then_some(value)
+    }
+
+    /// The same cost with that of any gateways added, if they have one.
+    #[must_use]
+    pub fn with_gateways(self) -> Self {
+        Cost::iter().find(|cost| cost.parts().0 == self).map_or(self, Self::WithGateways)
     }
 
     /// The same metric of one group, if a group has it to itself.
@@ -170,6 +208,7 @@ pub fn all() -> impl Iterator<Item = Metric> {
         [Metric::MaxRate, Metric::OldestWaiting],
         per_waiting_message.map(|gauge| Metric::Gauge(Scope::PerWaitingMessage, gauge)),
         Headroom::iter().map(Metric::Headroom),
+        Cost::iter().map(Metric::WithGateways),
     )
 }
 

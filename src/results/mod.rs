@@ -24,7 +24,7 @@ pub use accounts::{Accounts, Count, Discards, Removal};
 pub use checkpoint::{Checkpoint, Gauge, Gauges, NodeReading, Phase, PhaseSpan};
 pub use figure::Figure;
 pub use histogram::{Histogram, Percentile, Timing};
-pub use metric::{Metric, Scope};
+pub use metric::{Cost, Metric, Scope};
 pub use readings::MEMORY_NOISE_BYTES;
 pub use series::{Row, Series, Signal};
 pub use store::{Folder, RUN_FILE, open};
@@ -160,6 +160,12 @@ impl Run {
         self.accounts.and_then(|accounts| accounts.expected.checked_div(accounts.published)).unwrap_or(1)
     }
 
+    /// The messages left in the queues, less those for clients that were meant to be offline.
+    pub fn still_waiting(&self) -> u64 {
+        let remaining = self.accounts.map_or(0, |accounts| accounts.remaining);
+        remaining.saturating_sub(self.figure_or_0(Figure::OfflineWaiting) as u64)
+    }
+
     /// A figure that could not be worked out is left absent.
     pub fn record(&mut self, figure: Figure, value: f64) {
         if value.is_finite() {
@@ -212,6 +218,9 @@ impl std::fmt::Display for Origin {
 pub struct Shape {
     pub clients: u64,
     pub queues: u64,
+    /// Those of the queues that come and go with a connection.
+    #[serde(default)]
+    pub exclusive_queues: u64,
     pub bindings: u64,
     pub consumers: u64,
     /// Publishers' and consumers' together.

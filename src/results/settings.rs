@@ -38,8 +38,26 @@ impl Run {
         self.settings["publishers"]["confirm_window"] != 0
     }
 
-    pub fn publishers(&self) -> u64 {
-        self.shape.channels.saturating_sub(self.shape.consumers)
+    pub fn has_gateway(&self) -> bool {
+        self.parts().iter().any(|part| part.settings["gateway"].is_object())
+    }
+
+    /// An MQTT consumer has none.
+    pub fn consumer_channels(&self) -> u64 {
+        if self.text("/consumers/protocol") == Some("mqtt") { 0 } else { self.shape.consumers }
+    }
+
+    pub fn publisher_channels(&self) -> u64 {
+        self.shape.channels.saturating_sub(self.consumer_channels())
+    }
+
+    /// Whether its consumers are MQTT subscribers with no queue process.
+    pub fn has_only_mailboxes(&self) -> bool {
+        self.consumer_channels() == 0 && self.shape.exclusive_queues > 0 && self.settings["mqtt"]["qos"] == 0
+    }
+
+    pub fn has_replies(&self) -> bool {
+        self.settings["reply"].is_object()
     }
 
     /// The one rate of its load, for all clients or for each.

@@ -1,14 +1,13 @@
 //! The broker that a run takes place on, from starting or reaching it to leaving it as it was.
 
-use std::net::IpAddr;
-
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::abilities;
 use super::policies::{self, InForce, OWN_PRIORITY};
 use super::preflight::{self, installation};
 use super::runner::Runner;
-use crate::broker::{Access, Existing, PrivateBroker, PrivateSpec, Workspace};
+use crate::broker::{Access, Address, Existing, Offered, PrivateBroker, PrivateSpec, Workspace};
 use crate::error::{Error, Result};
 use crate::probe::Probe;
 use crate::rabbitmq::Version;
@@ -16,9 +15,8 @@ use crate::results::BrokerInfo;
 use crate::results::steady::Statistics;
 use crate::scenario::{Layout, Routing, Workload};
 use crate::topology::{Namespace, Needs, Topology};
+use crate::transport::loopback_sources;
 
-/// Past half of an address's ports, Linux searches long for each free one.
-const CONNECTIONS_PER_SOURCE: u64 = 12_000;
 const POLICY_NAME: &str = "queuecost";
 
 pub enum Ownership {
@@ -27,6 +25,7 @@ pub enum Ownership {
 }
 
 pub struct BrokerUnderTest {
+    pub address: Address,
     pub access: Access,
     pub probe: Probe,
     pub ownership: Ownership,
@@ -45,10 +44,13 @@ fn private_spec(workload: &Workload, connections: u64, version: Version) -> Priv
         config.insert("consumer_timeout".into(), timeout.as_ms().to_string());
         erlang_flags.push_str(" -rabbit channel_tick_interval 1000");
     }
+    config.extend(workload.mqtt_prefetch().map(|prefetch| ("mqtt.prefetch".into(), prefetch.to_string())));
     let config = config.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
     let hashes = groups().any(|group| matches!(group.layout, Layout::Sharded(_, Routing::ConsistentHash)));
     let plugins = Vec::from_iter(hashes.then_some("rabbitmq_consistent_hash_exchange"));
-    PrivateSpec { nodes: broker.nodes, config, plugins, erlang_flags }
+    let mqtt = || groups().flat_map(|group| group.mqtt());
+    let offered = Offered { mqtt: mqtt().next().is_some(), websocket: mqtt().any(|it| it.websocket), tls: broker.tls };
+    PrivateSpec { nodes: broker.nodes, config, offered, plugins, erlang_flags }
 }
 
 impl BrokerUnderTest {
@@ -65,18 +67,14 @@ impl BrokerUnderTest {
         let installation = installation(runner, workload).await?;
         let version = Version::parse(&installation.version().unwrap_or_default());
         let broker = PrivateBroker::start(&installation, &private_spec(workload, connections, version)).await?;
-        let mut access = broker.access().await?;
-        // On Linux all of 127.0.0.0/8 is loopback.
-        if cfg!(target_os = "linux") && connections > CONNECTIONS_PER_SOURCE {
-            let hosts = 1..=connections.div_ceil(CONNECTIONS_PER_SOURCE) as u8;
-            let sources = hosts.map(|host| IpAddr::from([127, 0, 0, host]));
-            access.amqp.iter_mut().for_each(|endpoint| endpoint.sources = sources.clone().collect());
-        }
+        let address = Address { sources: loopback_sources(connections), ..broker.address() };
+        let access = address.reach().await?;
         let strategy = workload.run.broker.config().swap_remove("vm_memory_calculation_strategy");
         let probe = Probe::open(access.clone(), Some(&broker), strategy.is_some_and(|it| it != "rss")).await?;
         preflight::check_broker(runner, groups, &access, &probe).await?;
         let in_force = policies::find(groups, &access, true).await?;
-        Ok(Self { access, probe, ownership: Ownership::Private(Mutex::new(broker).into()), in_force, statistics: None })
+        let ownership = Ownership::Private(Mutex::new(broker).into());
+        Ok(Self { address, access, probe, ownership, in_force, statistics: None })
     }
 
     async fn join(runner: &Runner<'_>, existing: &Existing, workload: &Workload, groups: &[Topology]) -> Result<Self> {
@@ -95,7 +93,9 @@ impl BrokerUnderTest {
         probe.enter_vhost(vhost);
         let vet = async {
             preflight::check_vhost(groups, &access).await?;
-            let groups = Topology::of(workload, workspace.namespace().as_ref(), runner.shares());
+            let mut groups = Topology::of(workload, workspace.namespace().as_ref(), runner.shares());
+            groups.iter_mut().for_each(|group| group.place(vhost, group.bounds));
+            abilities::check_mqtt_listeners(&groups, &existing.address, vhost).await?;
             policies::find(&groups, &access, false).await
         };
         let in_force = match runner.unless_interrupted(vet).await {
@@ -107,7 +107,8 @@ impl BrokerUnderTest {
             None => format!("working in the new vhost {vhost}"),
         });
         in_force.notes.iter().for_each(|note| runner.observer.say(note));
-        Ok(Self { access, probe, ownership: Ownership::Existing(workspace.into()), in_force, statistics })
+        let (address, ownership) = (existing.address.clone(), Ownership::Existing(workspace.into()));
+        Ok(Self { address, access, probe, ownership, in_force, statistics })
     }
 
     /// Present when the vhost is not the run's own.

@@ -143,6 +143,8 @@ fn record_incidents(part: &mut Run, group: &Group, Tally { counters, .. }: &Tall
         (Figure::Crashes, group.consumers.crash_after.is_some(), counters.crashes as f64),
         (Figure::Timeouts, group.run.broker.consumer_timeout.is_some(), counters.timeouts as f64),
         (Figure::Reconnects, group.run.outage.is_some(), counters.reconnects as f64),
+        (Figure::Replies, group.reply.is_some(), counters.replies as f64),
+        (Figure::ReplyTimeouts, group.reply.is_some(), counters.reply_timeouts as f64),
         (Figure::ChurnedClients, group.churn.is_some(), counters.churned as f64),
         (Figure::AbandonedQueues, group.churn.is_some(), counters.abandoned as f64),
     ] {
@@ -170,7 +172,7 @@ fn rank_missing(part: &mut Run, group: &Topology, window: Window, waited_s: f64)
     let imposed: u64 = part.removals.iter().filter(|removal| !removal.own).map(|removal| removal.messages).sum();
     let refused = if part.refuses_when_full() { 0 } else { accounts.rejected };
     let failed =
-        accounts.unsent * copies + accounts.unconfirmed + accounts.unroutable + accounts.remaining + accounts.lost;
+        accounts.unsent * copies + accounts.unconfirmed + accounts.unroutable + part.still_waiting() + accounts.lost;
     let arrived = part.histograms.get(&Timing::Latency).map_or(0, |histogram| histogram.0.len());
     let missing = (window.planned * copies).saturating_sub(arrived).min(failed + refused + imposed);
     if missing == 0 {

@@ -1,17 +1,20 @@
 //! One share's generators, one for each group, and the steps that a run takes them through.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{select_all, try_join_all};
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::broker::Address;
 use crate::client::{Counters, Report};
-use crate::engine::Generator;
+use crate::engine::{Generator, Listeners};
 use crate::error::{Error, Result};
+use crate::gateway::Gateways;
+use crate::probe::{self, Usage};
+use crate::rabbitmq::mqtt;
 use crate::scenario::Load;
 use crate::topology::{Share, Topology};
-use crate::transport::Endpoint;
 
 /// A step that names a group is for that one alone, and says which part of its whole to reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,69 +31,111 @@ pub enum Step {
     Close,
 }
 
-pub struct Generators(Vec<Generator>);
+pub struct Generators {
+    generators: Vec<Generator>,
+    gateways: Vec<Gateways>,
+}
+
+fn listeners(group: &Topology, gateways: &Gateways, broker: &Address, vhost: &str) -> Result<Listeners> {
+    let amqp: Arc<[_]> = broker.endpoints()?.iter().map(|endpoint| endpoint.in_vhost(vhost)).collect();
+    let of = |mqtt: Option<mqtt::Options>| match mqtt {
+        Some(mqtt) => broker.mqtt_endpoints(mqtt.websocket, vhost).map(Arc::from),
+        None => Ok(amqp.clone()),
+    };
+    let consumers = if group.gateway.is_some() { gateways.endpoints[..].into() } else { of(group.mqtt_consumers)? };
+    Ok(Listeners { publishers: of(group.mqtt_publishers)?, consumers, amqp })
+}
 
 impl Generators {
-    pub fn new(
+    pub async fn start(
         groups: &[Topology],
-        endpoints: &[Endpoint],
+        broker: &Address,
+        vhost: &str,
         share: Share,
         epoch: Instant,
         search: bool,
     ) -> Result<Self> {
-        groups
-            .iter()
-            .map(|group| Generator::new(group.clone(), endpoints, share, epoch, search))
-            .try_collect()
-            .map(Self)
+        let gateways = try_join_all(groups.iter().map(|group| Gateways::start(group, broker, vhost))).await?;
+        let start = |(group, gateways): (&Topology, _)| {
+            Generator::new(group.clone(), listeners(group, gateways, broker, vhost)?, share, epoch, search)
+        };
+        Ok(Self { generators: groups.iter().zip(&gateways).map(start).collect::<Result<_>>()?, gateways })
     }
 
     pub async fn perform(&self, step: &Step) -> Result<()> {
-        let perform = async |(index, generator): (usize, &Generator)| {
+        let perform = async |(index, (generator, gateways)): (usize, (&Generator, &Gateways))| {
             match step {
                 Step::ConnectPublishers(group, part) if *group == index => generator.connect_publishers(*part).await?,
-                Step::ConnectConsumers(group, part) if *group == index => generator.connect_consumers(*part).await?,
+                Step::ConnectConsumers(group, part) if *group == index => {
+                    gateways.connect().await?;
+                    generator.connect_consumers(*part).await?;
+                    if generator.is_subscribed() {
+                        gateways.subscribe().await?;
+                    }
+                }
                 Step::Fill(group, part) if *group == index => generator.fill(*part).await,
                 Step::ConnectPublishers(..) | Step::ConnectConsumers(..) | Step::Fill(..) => {}
                 Step::ClosePublishers => generator.close_publishers().await,
-                Step::Load(loads) => generator.load(&loads[index], self.lead()).await?,
-                Step::Drain => generator.drain().await?,
+                Step::Load(loads) => {
+                    _ = tokio::try_join!(generator.load(&loads[index], self.lead()), gateways.subscribe())?
+                }
+                Step::Drain => _ = tokio::try_join!(generator.drain(), gateways.subscribe())?,
                 Step::ReadDeadLetters => generator.read_dead_letters().await?,
-                Step::Close => generator.close().await,
+                Step::Close => {
+                    // First, or they would drop what is left for clients that have gone.
+                    let disconnected = gateways.disconnect().await;
+                    generator.close().await;
+                    disconnected?;
+                }
             }
             Ok(())
         };
-        try_join_all(self.0.iter().enumerate().map(perform)).await.map(drop)
+        try_join_all(self.generators.iter().zip(&self.gateways).enumerate().map(perform)).await.map(drop)
     }
 
     pub fn each(&self) -> &[Generator] {
-        &self.0
+        &self.generators
+    }
+
+    /// Absent without gateways.
+    pub fn gateway_usage(&self) -> Option<Usage> {
+        probe::usage(self.gateways.iter().flat_map(Gateways::pids))
     }
 
     /// The time from asking for a load until its warm-up starts.
     pub fn lead(&self) -> Duration {
-        self.0.iter().map(Generator::lead).max().unwrap_or_default()
+        self.generators.iter().map(Generator::lead).max().unwrap_or_default()
     }
 
     /// Waits for the first thing to go wrong that the scenario did not ask for.
     pub async fn trouble(&self) -> Error {
-        select_all(self.0.iter().map(|generator| Box::pin(generator.trouble()))).await.0
+        // A gateway's own account comes before that of the clients that lost it.
+        tokio::select! {
+            biased;
+            (error, ..) = select_all(self.gateways.iter().map(|gateways| Box::pin(gateways.trouble()))) => error,
+            (error, ..) = select_all(self.generators.iter().map(|generator| Box::pin(generator.trouble()))) => error,
+        }
     }
 
     pub fn cut_short(&self) {
-        self.0.iter().for_each(Generator::cut_short);
+        self.generators.iter().for_each(Generator::cut_short);
     }
 
     pub fn counters(&self) -> Vec<Counters> {
-        self.0.iter().map(Generator::counters).collect()
+        self.generators.iter().map(Generator::counters).collect()
     }
 
     /// Over all groups, starting `oldest_ns` afresh.
     pub fn sample(&self) -> Counters {
-        self.0.iter().map(Generator::sample).sum()
+        self.generators.iter().map(Generator::sample).sum()
     }
 
     pub fn reports(&self) -> Vec<Report> {
-        self.0.iter().map(Generator::report).collect()
+        let report = |(generator, gateways): (&Generator, &Gateways)| {
+            let mut report = generator.report();
+            report.tally.counters.dropped_by_gateway = gateways.dropped();
+            report
+        };
+        self.generators.iter().zip(&self.gateways).map(report).collect()
     }
 }

@@ -53,9 +53,9 @@ pub fn never_started(workload: &Workload, repeat: u32, cause: &Error) -> Run {
 pub async fn measure(runner: &Runner<'_>, workload: &Workload, repeat: u32) -> Result<Run> {
     let broker = BrokerUnderTest::open(runner, workload).await?;
     let (epoch, mut groups) = (Instant::now(), Topology::of(workload, broker.namespace().as_ref(), runner.shares()));
-    groups.iter_mut().zip(&broker.in_force.bounds).for_each(|(group, bounds)| group.bounds = *bounds);
-    let share = Share { index: 0, count: runner.shares() };
-    let shares = match Generators::new(&groups, &broker.access.amqp, share, epoch, runner.search.is_some()) {
+    let (share, vhost) = (Share { index: 0, count: runner.shares() }, &broker.access.amqp[0].uri.vhost);
+    groups.iter_mut().zip(&broker.in_force.bounds).for_each(|(group, bounds)| group.place(vhost, *bounds));
+    let shares = match Generators::start(&groups, &broker.address, vhost, share, epoch, runner.search.is_some()).await {
         Ok(generators) => AllShares::new(generators, runner.leader),
         Err(error) => return broker.close(Ok(())).await.and(Err(error)),
     };

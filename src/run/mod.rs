@@ -1,5 +1,6 @@
 //! Runs one workload on one broker, and turns what happened into a saved run.
 
+mod abilities;
 mod broker_under_test;
 mod conclude;
 mod forecast;
@@ -17,7 +18,8 @@ mod setup;
 pub mod shares;
 mod timeline;
 
+pub use abilities::check_version;
 pub use measure::{measure, never_started};
 pub use observer::Observer;
-pub use preflight::{check_before_starting, check_version};
+pub use preflight::check_before_starting;
 pub use runner::{Runner, SearchGoal};

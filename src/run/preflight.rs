@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
+use super::abilities::{check_existing, check_version};
 use super::room::{self, Room};
 use super::runner::Runner;
 use crate::broker::{Access, Http, HttpError, Installation, admin};
@@ -11,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::probe::{Probe, Reading};
 use crate::rabbitmq::{Version, satisfies};
 use crate::results::Gauge;
-use crate::scenario::{Group, QueueType, Size, WholeRun, Workload};
+use crate::scenario::{WholeRun, Workload};
 use crate::topology::{Needs, Topology};
 
 const POOL: &str = "or share connections with consumers.per_connection";
@@ -73,17 +74,8 @@ pub async fn check_before_starting(runner: &Runner<'_>, workloads: &[Workload], 
             }
             continue;
         };
-        let private_only = [
-            ("outage", run.outage.is_some()),
-            ("operations.restart", run.operations.restart),
-            ("broker.consumer_timeout", run.broker.consumer_timeout.is_some()),
-            ("broker.config", !run.broker.config.is_empty()),
-            ("broker.path", run.broker.path.is_some()),
-        ];
-        if let Some((key, _)) = private_only.into_iter().find(|(_, set)| *set) {
-            let message = format!("`{key}` needs a private broker, and --url gives an existing one");
-            return Err(Error::input(message).during(&run.origin));
-        }
+        let checked = runner.unless_interrupted(check_existing(workload, &existing.address)).await;
+        checked.map_err(|error| error.during(&run.origin))?;
         let routes = (existing.address.sources.len().max(1) * existing.address.urls.len()) as u64;
         if let Some(ports) = ports_per_address().map(|ports| ports * routes).filter(|ports| needed > *ports) {
             let help = format!("add addresses with --source-address, use more machines with --shares, {POOL}");
@@ -91,26 +83,6 @@ pub async fn check_before_starting(runner: &Runner<'_>, workloads: &[Workload], 
         }
     }
     Ok(())
-}
-
-/// Refuses what a private broker of this version cannot do.
-pub fn check_version(workload: &Workload, version: Version) -> Result<()> {
-    workload.groups.iter().try_for_each(|group| check_group(group, version).map_err(|it| it.during(group.full_name())))
-}
-
-fn check_group(group: &Group, version: Version) -> Result<()> {
-    let timed_out = group.queues.kind == QueueType::Quorum || version.times_out_classic_consumers();
-    if group.run.broker.consumer_timeout.is_some() && !timed_out {
-        return Err(Error::input("from RabbitMQ 4.3 only quorum queues have a consumer timeout")
-            .help("set queues.type = \"quorum\", or an earlier broker.version"));
-    }
-    let configured = group.run.broker.config().get("max_message_size").and_then(|size| size.parse().ok());
-    let limit = configured.unwrap_or(Size(if version.major() < 4 { 128 << 20 } else { 16 << 20 }));
-    match group.largest_message() {
-        size if size <= limit => Ok(()),
-        size => Err(Error::input(format!("`messages.size` of {size} is above the broker's limit of {limit}"))
-            .help(format!("raise it with broker.config.max_message_size = {}", size.0))),
-    }
 }
 
 /// An existing broker must be the one that the scenario describes, if it describes one.

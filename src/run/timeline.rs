@@ -36,6 +36,8 @@ pub struct Seen {
     /// The broker's own figure for the run's vhost, where the harness cannot work the depth out.
     vhost_depth: Cell<Option<f64>>,
     peak_rss_bytes: Cell<u64>,
+    /// The most memory and descriptors that the gateways have had.
+    gateway_peaks: Cell<Option<[u64; 2]>>,
 }
 
 impl Timeline<'_> {
@@ -158,6 +160,10 @@ impl Timeline<'_> {
         let mut sample = Sample { elapsed_s, phase, nodes, counters, is_checkpoint };
         self.add_depth(&mut sample, self.seen.vhost_depth.get());
         self.seen.peak_rss_bytes.update(|peak| peak.max(own_rss_bytes().unwrap_or(0)));
+        if let Some(now) = own.gateway_usage() {
+            let [rss, fds] = self.seen.gateway_peaks.get().unwrap_or_default();
+            self.seen.gateway_peaks.set(Some([rss.max(now.rss_bytes), fds.max(now.file_descriptors)]));
+        }
         if !is_checkpoint {
             self.runner.observer.sample(&rows(&sample, samples.points.iter().rfind(|earlier| !earlier.is_checkpoint)));
         }
@@ -168,6 +174,10 @@ impl Timeline<'_> {
     pub fn add_to(&self, run: &mut Run, others: Option<&[Traffic]>) {
         let peaks = others.into_iter().flatten().map(|traffic| traffic.peak_rss_bytes);
         run.record(Figure::GeneratorPeakRss, peaks.fold(self.seen.peak_rss_bytes.get(), u64::max) as f64);
+        let gateway_peaks = self.seen.gateway_peaks.get().into_iter().flatten();
+        for (figure, peak) in [Figure::GatewayPeakRss, Figure::GatewayFileDescriptors].into_iter().zip(gateway_peaks) {
+            run.record(figure, peak as f64);
+        }
         run.phases = self.seen.phases.take();
         run.phases.last_mut().into_iter().for_each(|last| last.end_s = self.elapsed_s());
 

@@ -30,6 +30,8 @@ pub const ALL: &[(&str, &str)] = bundle![
     "operations",
     "cluster",
     "mixed",
+    "desktops",
+    "request-reply",
 ];
 
 /// What `run` compares when it is given nothing.

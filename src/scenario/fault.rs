@@ -24,3 +24,13 @@ impl std::fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+/// Fails on a key, with a formatted message, if the condition holds.
+macro_rules! refuse {
+    ($wrong:expr, $key:expr, $($message:tt)+) => {
+        if $wrong {
+            return Err(Fault::new(&$key, format!($($message)+)));
+        }
+    };
+}
+pub(super) use refuse;

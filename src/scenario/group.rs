@@ -9,7 +9,7 @@ use super::keys::{self, *};
 use super::load::Load;
 use super::quantity::{Size, Span};
 use super::template::Template;
-use crate::rabbitmq::{Bounds, QueueType, Version};
+use crate::rabbitmq::{Bounds, QueueType, Version, mqtt};
 use crate::results::{Origin, Phase};
 
 /// What belongs to no one group.
@@ -38,6 +38,7 @@ pub enum Layout {
 pub struct Clients {
     pub count: u32,
     pub skew: f64,
+    pub online_share: f64,
     pub list: Option<Arc<ClientList>>,
 }
 
@@ -66,6 +67,11 @@ pub struct Group {
     pub queues: Queues,
     pub publishers: Publishers,
     pub consumers: Consumers,
+    /// Absent for those that speak AMQP.
+    pub mqtt_publishers: Option<mqtt::Options>,
+    pub mqtt_consumers: Option<mqtt::Options>,
+    pub gateway: Option<Gateway>,
+    pub reply: Option<Reply>,
     pub sizes: Vec<WeightedSize>,
     pub persistent: bool,
     pub backlog: Option<u64>,
@@ -122,6 +128,21 @@ impl Queues {
     }
 }
 
+impl Clients {
+    /// How many of the first `clients` never connect. They are spread evenly over all.
+    pub fn offline_among(&self, clients: u32) -> u32 {
+        (f64::from(clients) * (1.0 - self.online_share) + 1e-6) as u32
+    }
+
+    pub fn is_offline(&self, client: u32) -> bool {
+        self.online_share < 1.0 && self.offline_among(client + 1) > self.offline_among(client)
+    }
+
+    pub fn offline(&self) -> u32 {
+        self.offline_among(self.count)
+    }
+}
+
 impl Consumers {
     pub fn may_fail(&self) -> bool {
         self.poison_share > 0.0 || self.failure_share > 0.0
@@ -133,7 +154,9 @@ impl Consumers {
 }
 
 impl Group {
-    pub(super) fn new(name: Option<String>, run: Arc<WholeRun>, keys: Keys, list: Option<Arc<ClientList>>) -> Self {
+    pub(super) fn new(name: Option<String>, run: Arc<WholeRun>, mut keys: Keys, list: Option<Arc<ClientList>>) -> Self {
+        keys.apply_qos();
+        let keys::Clients { count, skew, online_share, .. } = keys.clients;
         let layout = match keys.queues.layout {
             keys::Layout::PerClient => Layout::PerClient,
             keys::Layout::Single => Layout::Single,
@@ -146,12 +169,16 @@ impl Group {
             name,
             run,
             seed: keys.seed,
-            clients: Clients { count: keys.clients.count, skew: keys.clients.skew, list },
+            clients: Clients { count, skew, online_share, list },
             noisy: keys.noisy.clone(),
             layout,
             queues: Queues::new(&keys, layout, attempts),
             publishers: keys.publishers.clone(),
             consumers: keys.consumers.clone(),
+            mqtt_publishers: keys.mqtt_options(keys.publishers.protocol, keys.publishers.transport),
+            mqtt_consumers: keys.mqtt_options(keys.consumers.protocol, keys.consumers.transport),
+            gateway: keys.gateway.clone(),
+            reply: keys.reply.clone(),
             sizes: if sizes.is_empty() { vec![WeightedSize { size, weight: 1.0 }] } else { sizes },
             persistent,
             backlog: keys.backlog.as_ref().map(|backlog| backlog.messages),
@@ -191,6 +218,34 @@ impl Group {
 
     pub fn is_fanout(&self) -> bool {
         matches!(self.layout, Layout::Fanout(_))
+    }
+
+    /// The options of each side that speaks MQTT.
+    pub fn mqtt(&self) -> impl Iterator<Item = mqtt::Options> {
+        self.mqtt_publishers.into_iter().chain(self.mqtt_consumers)
+    }
+
+    pub fn uses_mqtt(&self) -> bool {
+        self.mqtt().next().is_some()
+    }
+
+    /// MQTT has no way to say unlimited.
+    pub fn mqtt_prefetch(&self) -> u16 {
+        if self.consumers.prefetch == 0 { u16::MAX } else { self.consumers.prefetch }
+    }
+
+    /// Whether each queue exists only while its consumer is connected.
+    pub fn has_clean_sessions(&self) -> bool {
+        self.mqtt_consumers.is_some_and(|mqtt| !mqtt.persistent)
+    }
+
+    pub fn has_only_mailboxes(&self) -> bool {
+        self.mqtt_consumers.is_some_and(mqtt::Options::has_only_a_mailbox)
+    }
+
+    /// Whether nothing keeps a message for a client that is away.
+    pub fn drops_for_offline(&self) -> bool {
+        self.has_clean_sessions() || self.gateway.as_ref().is_some_and(|gateway| gateway.offline == Offline::Drop)
     }
 
     /// Consumers on each queue once all have joined.
@@ -265,7 +320,7 @@ impl Group {
     /// Whether the design gives up on delivery when the scenario's own faults strike.
     pub fn expects_loss(&self) -> bool {
         let volatile = self.queues.kind == QueueType::Classic && !(self.persistent && self.queues.durable);
-        let forgetful = self.consumers.ack == Ack::Auto;
+        let forgetful = self.consumers.ack == Ack::Auto || self.has_clean_sessions();
         (forgetful && self.consumers.crash_after.is_some()) || (self.run.outage.is_some() && (forgetful || volatile))
     }
 }

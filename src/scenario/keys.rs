@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::quantity::{Rate, Size, Span};
-use crate::rabbitmq::{Overflow, QueueType};
+use crate::rabbitmq::{Overflow, QueueType, mqtt};
 use crate::results::settings::flatten;
 
 /// The keys that no group can have to itself.
@@ -48,6 +48,11 @@ choice!(Routing { ProducerHash, ClientBindings, ConsistentHash });
 choice!(WorkDistribution { Fixed, Uniform, Exponential, Lognormal });
 choice!(Ack { Each, Batch, Auto });
 choice!(Arrivals { Even, Poisson });
+choice!(Protocol { Amqp, Mqtt });
+choice!(Transport { Tcp, Websocket });
+choice!(Session { Persistent, Clean });
+choice!(Offline { Hold, Drop });
+choice!(Via { Direct, QueuePerPublisher, QueuePerRequest });
 
 section! {
     /// One queue design, and the traffic to put through it.
@@ -63,6 +68,9 @@ section! {
         queues: Queues = Queues::default(),
         publishers: Publishers = Publishers::default(),
         consumers: Consumers = Consumers::default(),
+        mqtt: Mqtt = Mqtt::default(),
+        gateway: Option<Gateway> = None,
+        reply: Option<Reply> = None,
         messages: Messages = Messages::default(),
         backlog: Option<Backlog> = None,
         load: Option<Load> = None,
@@ -88,6 +96,9 @@ section! {
         skew: f64 = 0.0,
         /// Instead of `count`: a CSV file of real ids, with an optional weight column. Relative to the scenario file.
         ids: Option<PathBuf> = None,
+        /// The share that connect. The others' messages wait or are dropped, as the design dictates.
+        #[schemars(range(min = 0, max = 1))]
+        online_share: f64 = 1.0,
     }
 }
 
@@ -152,6 +163,10 @@ section! {
         /// Unconfirmed messages that each may have; 0 turns confirms off.
         #[schemars(range(min = 0, max = 1_000_000))]
         confirm_window: u32 = 200,
+        /// AMQP 0-9-1, or MQTT as `[mqtt]` describes it.
+        protocol: Protocol = Protocol::Amqp,
+        /// A WebSocket is for MQTT only.
+        transport: Transport = Transport::Tcp,
     }
 }
 
@@ -204,6 +219,10 @@ section! {
         deduplicate: bool = false,
         /// Consumers that join during the load.
         added: Vec<Addition> = Vec::new(),
+        /// AMQP 0-9-1, or MQTT as `[mqtt]` describes it.
+        protocol: Protocol = Protocol::Amqp,
+        /// A WebSocket is for MQTT only.
+        transport: Transport = Transport::Tcp,
     }
 }
 
@@ -214,6 +233,40 @@ section! {
         /// How many join each queue.
         #[schemars(range(min = 1, max = 100_000))]
         per_queue: u32 = 1,
+    }
+}
+
+section! {
+    /// For the publishers and consumers whose protocol is MQTT.
+    Mqtt {
+        /// `"5"` needs RabbitMQ 3.13 or later.
+        version: mqtt::Version = mqtt::Version::V5,
+        /// 0 or 1. At 0 an MQTT publisher has no confirms and no persistence, and an MQTT consumer sends no acks.
+        #[schemars(range(min = 0, max = 2))]
+        qos: u8 = 1,
+        /// Whether a consumer's queue outlives its connection.
+        session: Session = Session::Persistent,
+    }
+}
+
+section! {
+    /// Each client holds a WebSocket to a gateway, which consumes the queues.
+    Gateway {
+        /// Processes. Each has its own part of the queues.
+        #[schemars(range(min = 1, max = 64))]
+        count: u32 = 2,
+        /// A message for a client that is away is held unacknowledged, or dropped.
+        offline: Offline = Offline::Hold,
+    }
+}
+
+section! {
+    /// Makes each message a request, which its consumer answers with a message of the same size.
+    Reply {
+        /// Direct reply-to, or an exclusive queue for each publisher or for each request.
+        via: Via = Via::Direct,
+        /// How long after its planned time a request is given up.
+        timeout: Span = Span::seconds(5),
     }
 }
 
@@ -346,6 +399,8 @@ section! {
         /// Nodes in the cluster.
         #[schemars(range(min = 1, max = 9))]
         nodes: u32 = 1,
+        /// Every client connects with TLS, and verifies a certificate that is made for the run.
+        tls: bool = false,
         /// `consumer_timeout`, with the broker checking it every second rather than every minute.
         consumer_timeout: Option<Span> = None,
         /// `rabbitmq.conf` keys, other than listeners, credentials and clustering.
@@ -366,6 +421,23 @@ section! {
 }
 
 impl Keys {
+    /// Absent for AMQP.
+    pub fn mqtt_options(&self, protocol: Protocol, transport: Transport) -> Option<mqtt::Options> {
+        let Mqtt { version, qos, session } = self.mqtt;
+        let (persistent, websocket) = (session == Session::Persistent, transport == Transport::Websocket);
+        (protocol == Protocol::Mqtt).then_some(mqtt::Options { version, qos, persistent, websocket })
+    }
+
+    /// QoS 0 is MQTT's way to say what AMQP says with three other keys.
+    pub fn apply_qos(&mut self) {
+        if self.mqtt.qos == 0 && self.publishers.protocol == Protocol::Mqtt {
+            (self.publishers.confirm_window, self.messages.persistent) = (0, false);
+        }
+        if self.mqtt.qos == 0 && self.consumers.protocol == Protocol::Mqtt {
+            self.consumers.ack = Ack::Auto;
+        }
+    }
+
     /// The length of the measured window, unless it waits for a plateau.
     pub fn load_duration(&self) -> Span {
         match &self.load {

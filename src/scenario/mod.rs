@@ -3,6 +3,7 @@
 pub mod bundled;
 mod change;
 mod client_list;
+mod connections;
 mod expand;
 mod fault;
 mod group;
@@ -24,7 +25,7 @@ pub use change::Assignment;
 pub use client_list::ClientList;
 pub use expand::{Overrides, expand, load};
 pub use group::{Group, Layout, WholeRun};
-pub use keys::{Ack, Arrivals, Churn, Routing, Step, WorkDistribution};
+pub use keys::{Ack, Arrivals, Churn, Gateway, Offline, Reply, Routing, Step, Via, WorkDistribution};
 pub use load::Load;
 pub use quantity::{Size, Span};
 pub use resize::SIZE_KEY;

@@ -123,7 +123,8 @@ impl<'de> de::Deserializer<'de> for Reader {
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, choices: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        let typed = self.value.as_str().unwrap_or_default().trim().to_lowercase().replace(['_', ' '], "-");
+        let typed = self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned);
+        let typed = typed.trim().to_lowercase().replace(['_', ' '], "-");
         if !choices.contains(&typed.as_str()) {
             return Err(self.fault(format!("{} is not one of {}", self.value, choices.join(", "))));
         }
@@ -155,10 +156,10 @@ impl<'de> de::Deserializer<'de> for Reader {
         visitor.visit_some(self)
     }
 
-    whole_numbers!(deserialize_u16 deserialize_u32 deserialize_u64);
+    whole_numbers!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 f32 char str bytes byte_buf unit unit_struct newtype_struct seq tuple tuple_struct map
+        i8 i16 i32 i64 f32 char str bytes byte_buf unit unit_struct newtype_struct seq tuple tuple_struct map
         identifier ignored_any
     }
 }

@@ -14,6 +14,7 @@ use super::source::Source;
 use super::workload::Workload;
 use super::{reader, validate};
 use crate::error::{Error, Result};
+use crate::rabbitmq::mqtt;
 
 const MOST_GROUPS: usize = 100;
 const LONGEST_GROUP_NAME: usize = 40;
@@ -110,6 +111,15 @@ fn together(source: &Source, groups: Vec<Group>) -> Result<Workload> {
         let message = format!("this group's load lasts {}, and the first group's {}", lengths[index], lengths[0]);
         let help = "make each group's steps add up to load.duration";
         return Err(source.error_at_key(&format!("group.{index}"), &message).help(help));
+    }
+    let prefetch = workload.mqtt_prefetch();
+    let is_overruled = |group: &Group| {
+        let cannot_ask = group.mqtt_consumers.is_some_and(|mqtt| mqtt.qos == 1 && mqtt.version == mqtt::Version::V311);
+        cannot_ask && Some(group.mqtt_prefetch()) != prefetch
+    };
+    if let Some(index) = workload.groups.iter().position(is_overruled) {
+        let message = "under MQTT 3.1.1 the broker has one prefetch for all, and another group asks for more";
+        return Err(source.error_at_key(&format!("group.{index}"), message).help("give them the same prefetch"));
     }
     for metric in workload.thresholds().keys() {
         if let Some((group, _)) = metric.strip_prefix("group.").and_then(|rest| rest.split_once('.')) {

@@ -19,13 +19,15 @@ impl Template {
         self.0.contains(SHARD)
     }
 
-    /// Appends the filled-in template. An id cannot add a word or a wildcard to a topic key.
+    /// Appends the filled-in template. An id cannot add a word or a wildcard to a key or an MQTT topic.
     pub fn write(&self, out: &mut Vec<u8>, client: &str, shard: &str) {
         for piece in self.0.split_inclusive('}') {
             if let Some(text) = piece.strip_suffix(CLIENT) {
                 out.extend(text.as_bytes());
                 client.bytes().for_each(|byte| match byte {
-                    b'.' | b'*' | b'#' | b'%' => write!(out, "%{byte:02X}").expect("a Vec takes any write"),
+                    b'.' | b'/' | b'*' | b'+' | b'#' | b'%' => {
+                        write!(out, "%{byte:02X}").expect("a Vec takes any write")
+                    }
                     plain => out.push(plain),
                 });
             } else if let Some(text) = piece.strip_suffix(SHARD) {

@@ -2,7 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::fault::Fault;
+use super::connections;
+use super::fault::{Fault, refuse};
 use super::group::{Group, Layout};
 use super::keys::{Ack, Arrivals, Routing, WeightedSize};
 use super::quantity::{self, Size, Span};
@@ -23,19 +24,11 @@ const LONGEST_NAME_BYTES: usize = 180;
 /// Keys of `rabbitmq.conf` that keep the private broker on loopback, with its own credentials, and alone.
 const RESERVED: &str = "listeners. default_user default_pass default_vhost cluster_name cluster_formation. \
     distribution. management.tcp. management.ssl. management.listener. management.path_prefix prometheus.tcp. \
-    prometheus.ssl. prometheus.path";
-
-/// Fails on a key, with a formatted message, if the condition holds.
-macro_rules! refuse {
-    ($wrong:expr, $key:expr, $($message:tt)+) => {
-        if $wrong {
-            return Err(Fault::new(&$key, format!($($message)+)));
-        }
-    };
-}
+    prometheus.ssl. prometheus.path mqtt.listeners. mqtt.exchange mqtt.ignore_colons web_mqtt.tcp.ip web_mqtt.tcp.port \
+    web_mqtt.tcp.listener web_mqtt.ssl. web_mqtt.ws_path";
 
 pub(super) fn validate(group: &Group) -> Result<(), Fault> {
-    for check in [sizes, names, routes, queue_type, limits, consumers, timing, broker] {
+    for check in [sizes, names, routes, connections::validate, queue_type, limits, consumers, timing, broker] {
         check(group)?;
     }
     thresholds(group).map(drop)
@@ -243,6 +236,9 @@ fn broker(group: &Group) -> Result<(), Fault> {
         refuse!(broken, key, "must be one line of text without `#`");
         let reserved = RESERVED.split(' ').any(|start| name.starts_with(start));
         refuse!(reserved, key, "is set by the harness, to keep the broker private");
+        refuse!(name == "mqtt.prefetch", key, "`consumers.prefetch` sets it");
+        let own_certificate = ["ssl_options.certfile", "ssl_options.keyfile", "ssl_options.verify"].contains(&&*name);
+        refuse!(broker.tls && own_certificate, key, "`broker.tls` sets it already");
         let twice = name == "consumer_timeout" && broker.consumer_timeout.is_some();
         refuse!(twice, key, "`broker.consumer_timeout` sets it already");
     }

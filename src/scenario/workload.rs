@@ -43,6 +43,12 @@ impl Workload {
         })
     }
 
+    /// The most that any MQTT consumer may hold, which the broker must allow.
+    pub fn mqtt_prefetch(&self) -> Option<u16> {
+        let acknowledging = self.groups.iter().filter(|group| group.mqtt_consumers.is_some_and(|mqtt| mqtt.qos == 1));
+        acknowledging.map(Group::mqtt_prefetch).max()
+    }
+
     pub fn thresholds(&self) -> IndexMap<String, Threshold> {
         self.groups.iter().flat_map(|group| validate::thresholds(group).expect("they were validated")).collect()
     }
@@ -94,6 +100,9 @@ impl Group {
         }
         if !self.keys.messages.sizes.is_empty() {
             settings["messages"]["size"] = Value::Null;
+        }
+        if !self.uses_mqtt() {
+            settings["mqtt"] = Value::Null;
         }
         prune(&mut settings);
         crate::secrets::hide(&mut settings);

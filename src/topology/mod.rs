@@ -2,6 +2,8 @@
 
 mod namespace;
 mod needs;
+mod readers;
+mod sessions;
 mod traffic;
 
 use std::fmt::NumBuffer;
@@ -13,7 +15,7 @@ use serde_json::{Map, Value, json};
 pub use namespace::{Namespace, OWNER_ARGUMENT};
 pub use needs::Needs;
 
-use crate::rabbitmq::{Bounds, Overflow, QueueType};
+use crate::rabbitmq::{Bounds, Overflow, QueueType, mqtt};
 use crate::scenario::{Group, Layout, Routing, Workload};
 
 /// One machine's part of a run.
@@ -24,6 +26,13 @@ pub struct Share {
 }
 
 impl Share {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    /// Which of `count` shares holds this one of `total` things.
+    pub fn holding(thing: u32, total: u32, count: u32) -> u32 {
+        (u64::from(thing) * u64::from(count) / u64::from(total)) as u32
+    }
+
     /// Its part of `total` things.
     pub fn of(self, total: u32) -> Range<u32> {
         let bound = |index: u32| (u64::from(total) * u64::from(index)).div_ceil(self.count.into()) as u32;
@@ -54,6 +63,9 @@ pub struct Topology {
     pub bounds: Bounds,
     /// Opens every name: the namespace's prefix, and then the group's name.
     prefix: String,
+    /// A client id evicts any other client that has it, on some versions in any vhost. So ids open with the name of the
+    /// run's own vhost, which is random.
+    client_id_prefix: String,
     shares: u32,
     shard_labels: Vec<String>,
 }
@@ -74,6 +86,7 @@ impl Topology {
         Self {
             prefix: namespace.iter().map(|namespace| namespace.prefix.clone()).chain(name).collect(),
             shard_labels: (0..shards).map(|shard| format!("{shard:0width$}")).collect(),
+            client_id_prefix: "queuecost".to_owned(),
             group: group.clone(),
             namespace,
             bounds: group.own_bounds(),
@@ -84,6 +97,14 @@ impl Topology {
     /// One for each group.
     pub fn of(workload: &Workload, namespace: Option<&Namespace>, shares: u32) -> Vec<Self> {
         workload.groups.iter().map(|group| Self::new(group, namespace.cloned(), shares)).collect()
+    }
+
+    /// Takes in what is known once there is a broker: the vhost, and the limits in force there.
+    pub fn place(&mut self, vhost: &str, bounds: Bounds) {
+        self.bounds = bounds;
+        if vhost != "/" {
+            vhost.clone_into(&mut self.client_id_prefix);
+        }
     }
 
     fn with_id<T>(&self, client: u32, read: impl FnOnce(&str) -> T) -> T {
@@ -109,18 +130,31 @@ impl Topology {
 
     /// Appends a client's routing key, without allocating.
     pub fn write_key(&self, client: u32, out: &mut Vec<u8>) {
+        out.extend(self.key_prefix().as_bytes());
         self.with_id(client, |id| {
             let hashed = matches!(self.layout, Layout::Sharded(_, Routing::ProducerHash));
             self.queues.key.write(out, id, if hashed { &self.shard_labels[self.shard_of(id) as usize] } else { "" });
         });
     }
 
+    /// Under MQTT all groups share one exchange, so their keys tell them apart.
+    fn key_prefix(&self) -> &str {
+        if self.uses_mqtt() { &self.prefix } else { "" }
+    }
+
+    /// The group's own exchange, after which its side queues are named too.
     pub fn exchange(&self) -> String {
         format!("{}{}", self.prefix, self.queues.exchange)
     }
 
+    /// The exchange that its messages are published to.
+    pub fn destination(&self) -> String {
+        if self.uses_mqtt() { mqtt::EXCHANGE.to_owned() } else { self.exchange() }
+    }
+
     pub fn exchange_type(&self) -> &'static str {
         match self.layout {
+            _ if self.uses_mqtt() => "topic",
             Layout::Fanout(_) => "fanout",
             Layout::Sharded(_, Routing::ConsistentHash) => "x-consistent-hash",
             Layout::Sharded(..) => "topic",
@@ -129,7 +163,19 @@ impl Topology {
         }
     }
 
+    /// The queues that are there before any consumer connects.
+    pub fn declared_queues(&self) -> u32 {
+        if self.has_clean_sessions() { 0 } else { self.queue_count() }
+    }
+
     pub fn queue_name(&self, queue: u32) -> String {
+        match self.mqtt_consumers {
+            Some(mqtt) => mqtt.queue_name(&self.subscriber_id(queue)),
+            None => self.chosen_queue_name(queue),
+        }
+    }
+
+    fn chosen_queue_name(&self, queue: u32) -> String {
         let name = match self.shard_labels.get(queue as usize) {
             Some(label) => self.queues.name.render("", label),
             None => self.with_id(queue, |id| self.queues.name.render(id, "")),
@@ -175,20 +221,25 @@ impl Topology {
     pub fn may_discard(&self) -> bool {
         let requeues = self.consumers.may_fail() || self.consumers_drop_out();
         let counted_out = requeues && self.bounds.delivery_limit.is_some();
-        self.bounds.lifetime_ms().is_some() || self.overflows_unseen() || counted_out || self.queues_may_expire()
+        let overflows = self.overflows_unseen() || self.has_only_mailboxes();
+        self.bounds.lifetime_ms().is_some() || overflows || counted_out || self.queues_may_expire()
     }
 
     /// Whether the clients can tell how many messages the queues hold.
     pub fn depth_is_known(&self) -> bool {
         let partly_refused = self.is_fanout() && self.bounds.rejects_when_full();
         let refused_ones_stay = self.bounds.overflow == Some(Overflow::RejectPublishDlx);
-        !(self.may_discard() || self.run.outage.is_some() || partly_refused || refused_ones_stay)
+        let sessions_end = self.has_clean_sessions() && self.consumers_drop_out();
+        !(self.may_discard() || sessions_end || self.run.outage.is_some() || partly_refused || refused_ones_stay)
     }
 
     pub fn queue(&self, queue: u32) -> Queue {
+        if self.mqtt_consumers.is_some() {
+            return self.session_queue(queue);
+        }
         let mut arguments = self.queues.arguments.clone();
         if self.queues.dead_letter {
-            let share = (u64::from(queue) * u64::from(self.shares) / u64::from(self.queue_count())) as u32;
+            let share = Share::holding(queue, self.queue_count(), self.shares);
             arguments.insert("x-dead-letter-exchange".into(), json!(self.dead_letter_queue(share)));
             if self.is_fanout() {
                 // Tells the reader of the dead-letter queue whose copy this was.
@@ -226,17 +277,30 @@ impl Topology {
         self.own_queue(format!("{}.churn.{arrival}", self.exchange()), arguments)
     }
 
+    /// A queue for answers, which a publisher declares for itself alone.
+    pub fn reply_queue(&self, label: std::fmt::Arguments) -> Queue {
+        let mut arguments = self.namespace.as_ref().map(Namespace::queue_arguments).unwrap_or_default();
+        arguments.insert("x-queue-type".into(), json!(QueueType::Classic));
+        Queue { name: format!("{}.replies.{label}", self.exchange()), durable: false, arguments }
+    }
+
     /// Matches the queues that the scenario's policy is for: no side queue, and not the run's sign of life.
     pub fn policy_pattern(&self) -> String {
+        if self.mqtt_consumers.is_some() {
+            return format!("^{}", regex::escape(&self.session_queue_prefix()));
+        }
         let exchange = regex::escape(&self.queues.exchange);
-        format!(r"^{}(?!({exchange}\.(dead-letters\.\d+|retries)|queuecost\.alive)$)", regex::escape(&self.prefix))
+        format!(
+            r"^{}(?!({exchange}\.(dead-letters\.\d+|retries|replies\..*)|queuecost\.alive)$)",
+            regex::escape(&self.prefix)
+        )
     }
 
     pub fn binding_count(&self) -> u32 {
         if let Layout::Sharded(_, Routing::ClientBindings) = self.layout {
             self.clients.count
         } else {
-            self.queue_count()
+            self.declared_queues()
         }
     }
 
@@ -248,11 +312,15 @@ impl Topology {
             }
             // The key of such a binding is the queue's weight on the ring.
             Layout::Sharded(_, Routing::ConsistentHash) => (index, "1".to_owned()),
-            Layout::Fanout(_) => (index, String::new()),
+            Layout::Fanout(_) => (index, if self.uses_mqtt() { "#" } else { "" }.to_owned()),
             Layout::Single if !key.has_client() => (index, key.0.clone()),
             Layout::Single | Layout::Sharded(..) => (index, key.pattern(&self.shard_labels[index as usize])),
         };
-        Binding { queue: self.queue_name(queue), exchange: self.exchange(), key }
+        Binding {
+            queue: self.queue_name(queue),
+            exchange: self.destination(),
+            key: format!("{}{key}", self.key_prefix()),
+        }
     }
 }
 
@@ -293,7 +361,7 @@ mod tests {
 
         #[test]
         fn every_key_matches_the_binding_of_its_own_queue_and_no_other(
-            ids in prop::collection::hash_set("[a1.*#%/ é]{1,6}", 1..20),
+            ids in prop::collection::hash_set("[a1.*#%/+ é]{1,6}", 1..20),
             shards in 1..12u32,
             design in prop::sample::select(vec![
                 "layout = 'per-client'", "layout = 'single'\nrouting_key = 'to.{client}'", "routing = 'client-bindings'",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Share, Topology};
 use crate::error::{Error, Result};
 use crate::results::{Phase, Shape};
-use crate::scenario::{Load, QueueType};
+use crate::scenario::{Load, QueueType, Via};
 
 /// The harness's own files, pipes, probes and administrative connections.
 const HARNESS_OVERHEAD_FDS: u64 = 64;
@@ -16,6 +16,8 @@ pub struct Needs {
     /// Churning clients connected at once, and in all.
     pub churn_connections: u64,
     pub churn_queues: u64,
+    /// Connections to gateways, which the broker does not see.
+    pub gateway_clients: u64,
 }
 
 impl Topology {
@@ -30,32 +32,35 @@ impl Topology {
     }
 
     pub fn needs(&self) -> Needs {
-        let (queues, side) = (u64::from(self.queue_count()), self.side_queues().len() as u64);
+        let (declared, side) = (u64::from(self.declared_queues()), self.side_queues().len() as u64);
         let publishers = if self.load.is_some() || self.backlog.is_some() { self.publishers.count.into() } else { 0 };
         let waves = self.consumers.added.iter().map(|added| added.per_queue).chain([self.consumers.per_queue]);
-        let connections = |(per_queue, index)| {
-            let queues = Share { index, count: self.shares }.of(self.queue_count()).len() as u64;
-            (queues * u64::from(per_queue)).div_ceil(self.consumers.per_connection.into())
-        };
-        let consumers = queues * self.consumers_per_queue();
+        let consumers = self.read_queue_count(Share::WHOLE) * self.consumers_per_queue();
+        let sessions = if self.has_clean_sessions() { consumers } else { 0 };
+        let reply_queues =
+            if self.reply.as_ref().is_some_and(|reply| reply.via == Via::QueuePerPublisher) { publishers } else { 0 };
+        let channels = |clients: u64, mqtt: Option<_>| if mqtt.is_some() { 0 } else { clients };
         let staying = self.churn.as_ref().map_or(0, |churn| (churn.rate * churn.lifetime.as_s()).ceil() as u64);
         Needs {
             shape: Shape {
                 clients: self.clients.count.into(),
-                queues: queues + side,
-                bindings: u64::from(self.binding_count()) + side,
+                queues: declared + side + sessions + reply_queues,
+                exclusive_queues: sessions + reply_queues,
+                bindings: u64::from(self.binding_count()) + side + sessions,
                 consumers,
-                connections: publishers + itertools::iproduct!(waves, 0..self.shares).map(connections).sum::<u64>(),
-                channels: publishers + consumers,
+                connections: publishers + waves.map(|per_queue| self.reader_connections(per_queue)).sum::<u64>(),
+                channels: channels(publishers, self.mqtt_publishers) + channels(consumers, self.mqtt_consumers),
             },
             churn_connections: staying.min(self.churn_count().into()),
             churn_queues: self.churn_count().into(),
+            gateway_clients: self.gateway_clients(),
         }
     }
 
     /// Sockets, and the files that queues hold open, over the whole cluster.
     pub fn broker_fds(&self, major_version: u32, nodes: u64) -> u64 {
         let each = match self.queues.kind {
+            _ if self.has_only_mailboxes() => 0,
             QueueType::Classic if self.persistent && self.run.operations.restart => 2,
             QueueType::Classic if major_version < 4 => self.persistent.into(),
             // From 4.0 a classic queue opens its file for any message that has to wait, and for no other.
@@ -63,7 +68,9 @@ impl Topology {
             QueueType::Quorum => nodes.min(3),
             QueueType::Stream => 2 * nodes.min(3) + self.consumers_per_queue(),
         };
-        self.needs().connections() + each * self.needs().shape.queues.min(self.most_copies())
+        let needs = self.needs();
+        let unread = u64::from(self.declared_queues()).saturating_sub(self.read_queue_count(Share::WHOLE));
+        needs.connections() + (each * needs.shape.queues.min(self.most_copies())).max(unread.min(self.most_copies()))
     }
 
     /// Refuses a scenario that cannot be split between machines.
@@ -71,6 +78,7 @@ impl Topology {
         let (shares, queues, publishers) = (self.shares, self.queue_count(), self.publishers.count);
         let obstacle = match self.queue_of(0) {
             _ if shares == 1 => return Ok(()),
+            _ if self.gateway.is_some() => "its gateways listen on this machine's loopback only",
             None => {
                 "with fanout or consistent-hash routing a client has no one known queue, so no one machine sees both \
                  ends of its messages"
@@ -97,7 +105,7 @@ impl Needs {
     }
 
     pub fn harness_fds(&self, shares: u32) -> u64 {
-        self.connections().div_ceil(shares.into()) + HARNESS_OVERHEAD_FDS
+        self.connections().div_ceil(shares.into()) + self.gateway_clients + HARNESS_OVERHEAD_FDS
     }
 
     /// Measured on RabbitMQ 4.2: 2 for a classic queue, 7 for a connection and 4 for a channel.
@@ -108,7 +116,7 @@ impl Needs {
 
     /// Less than any version has been seen to use, so that only a hopeless run is refused.
     pub fn least_memory_bytes(&self) -> u64 {
-        (self.shape.queues * 10 + self.connections() * 15) << 10
+        ((self.shape.queues - self.shape.exclusive_queues) * 10 + self.connections() * 15) << 10
     }
 
     /// A rough guess for 2 cores, without the drain: the fixed waits, and 1 ms for each queue, binding and connection.

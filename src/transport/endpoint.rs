@@ -8,15 +8,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use amq_protocol::uri::{AMQPScheme, AMQPUri, AMQPUserInfo};
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 use rustls::ClientConfig;
+use serde::{Deserialize, Serialize};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::OnceCell;
 
-use super::TlsFiles;
+use super::tls::TlsFiles;
 use crate::error::{Error, Result};
 use crate::secrets::{split_url, without_password};
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Credentials {
     pub user: Option<String>,
     pub password: Option<String>,
@@ -75,10 +77,20 @@ fn check_query(bare: &str) -> Result<()> {
     }
 }
 
+/// Past half of an address's ports, Linux searches long for each free one. There all of 127.0.0.0/8 is loopback.
+pub fn loopback_sources(connections: u64) -> Vec<IpAddr> {
+    const CONNECTIONS_PER_SOURCE: u64 = 12_000;
+    let needed = cfg!(target_os = "linux") && connections > CONNECTIONS_PER_SOURCE;
+    let hosts = 1..=if needed { connections.div_ceil(CONNECTIONS_PER_SOURCE) as u8 } else { 0 };
+    hosts.map(|host| IpAddr::from([127, 0, 0, host])).collect()
+}
+
 #[derive(Clone)]
 pub struct Endpoint {
+    /// The host, the port, the login and the vhost, whatever the protocol.
     pub uri: AMQPUri,
     pub tls: Option<Arc<ClientConfig>>,
+    pub websocket_path: Option<String>,
     /// Local addresses to connect from, in turn. Each has its own range of ports.
     pub sources: Vec<IpAddr>,
     next_source: Arc<AtomicUsize>,
@@ -104,7 +116,36 @@ impl Endpoint {
             return Err(Error::input("the vhost's name is above the limit of 255 bytes"));
         }
         let tls = (uri.scheme == AMQPScheme::AMQPS).then(|| tls.config(true)).transpose()?;
-        Ok(Self { uri, tls, sources: Vec::new(), next_source: Arc::default(), addresses: Arc::default() })
+        let (next_source, addresses) = Default::default();
+        Ok(Self { uri, tls, websocket_path: None, sources: Vec::new(), next_source, addresses })
+    }
+
+    /// An MQTT listener of the same broker. It has this endpoint's vhost, and its login unless the URL has one.
+    pub fn mqtt_at(&self, url: &str, tls: &TlsFiles) -> Result<Self> {
+        let (credentials, bare) = self.credentials().take_from(url)?;
+        let refusal = |fault: &str| Error::input(format!("`{}` {fault}", without_password(url)));
+        let not_mqtt = || refusal("is not an MQTT address").help("write mqtt://host:1883, mqtts://, ws:// or wss://");
+        let parsed = Url::parse(&bare).map_err(|_| not_mqtt())?;
+        let (usual_port, secure, websocket) = match parsed.scheme() {
+            "mqtt" => (1883, false, false),
+            "mqtts" => (8883, true, false),
+            "ws" => (80, false, true),
+            "wss" => (443, true, true),
+            _ => return Err(not_mqtt()),
+        };
+        let path = Some(parsed.path()).filter(|path| !["", "/"].contains(path));
+        if parsed.query().or(parsed.fragment()).or(path.filter(|_| !websocket)).is_some() {
+            return Err(refusal("cannot take a vhost or a query").help("the run uses a vhost of its own"));
+        }
+        if self.tls.is_some() && !secure && split_url(url).1.is_none() {
+            let help = "use mqtts:// or wss://, or put a login in this URL";
+            return Err(refusal("would send the login of amqps:// in the clear").help(help));
+        }
+        let (scheme, host) = (if secure { "amqps" } else { "amqp" }, parsed.host_str().ok_or_else(not_mqtt)?);
+        let place = format!("{scheme}://{host}:{}", parsed.port().unwrap_or(usual_port));
+        let websocket_path = websocket.then(|| path.unwrap_or("/ws").to_owned());
+        let listener = Self::parse(&place, &credentials, tls)?.in_vhost(&self.uri.vhost);
+        Ok(Self { websocket_path, sources: self.sources.clone(), ..listener })
     }
 
     pub fn in_vhost(&self, vhost: &str) -> Self {
@@ -189,6 +230,24 @@ mod tests {
             (followed.host(), followed.uri.vhost.as_str(), followed.uri.query.heartbeat),
             ("broker", "team@prod", Some(5))
         );
+    }
+
+    #[test]
+    fn an_mqtt_address_borrows_the_login_and_never_weakens_it() {
+        let amqp = |url| Endpoint::parse(url, &Credentials::default(), &TlsFiles::default()).unwrap();
+        let (plain, files) = (amqp("amqp://me:s3cret@broker/v"), TlsFiles::default());
+        let tcp = plain.mqtt_at("mqtt://[::1]", &files).unwrap();
+        assert_eq!((tcp.to_string().as_str(), tcp.credentials()), ("[::1]:1883", plain.credentials()));
+        let web = plain.mqtt_at("ws://you:p%40ss@web:15675", &files).unwrap();
+        assert_eq!((web.websocket_path.as_deref(), web.credentials().password.as_deref()), (Some("/ws"), Some("p@ss")));
+        for (from, url, cause) in [
+            (&plain, "amqp://me:s3cret@broker", "not an MQTT address"),
+            (&plain, "mqtt://broker/vhost", "cannot take a vhost"),
+            (&Endpoint { tls: files.config(false).ok(), ..plain.clone() }, "mqtt://broker", "in the clear"),
+        ] {
+            let error = from.mqtt_at(url, &files).err().expect(url).to_string();
+            assert!(error.contains(cause) && !error.contains("s3cret"), "{error}");
+        }
     }
 
     #[test]

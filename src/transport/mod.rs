@@ -1,46 +1,12 @@
-//! Reaching a broker: its address, our login, TCP and TLS.
+//! Reaching a broker: its address, our login, TCP, TLS and WebSocket.
 
+mod certificates;
 mod endpoint;
+mod socket;
 mod tls;
+pub mod websocket;
 
-use std::io;
-
-use tokio::io::{AsyncRead, AsyncWrite};
-
-pub use endpoint::{Credentials, Endpoint};
+pub use certificates::Certificates;
+pub use endpoint::{Credentials, Endpoint, loopback_sources};
+pub use socket::{Socket, dial, failure};
 pub use tls::TlsFiles;
-
-use crate::error::Error;
-
-pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
-
-pub async fn dial(endpoint: Endpoint) -> io::Result<Box<dyn Socket>> {
-    let tcp = endpoint.dial().await?;
-    let Some(config) = &endpoint.tls else {
-        return Ok(Box::new(tcp));
-    };
-    let name = endpoint.host().to_owned().try_into().map_err(io::Error::other)?;
-    Ok(Box::new(tokio_rustls::TlsConnector::from(config.clone()).connect(name, tcp).await?))
-}
-
-/// A socket's error, with what to do about it.
-pub fn failure(cause: io::Error) -> Error {
-    let error = Error::run(cause.to_string());
-    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(_)) => error.help(
-            "give the broker's certificate authority with --tls-ca, and the host name that its certificate holds",
-        ),
-        Some(rustls::Error::AlertReceived(_)) => {
-            error.help("if the broker wants a client certificate, give --tls-cert and --tls-key")
-        }
-        Some(_) => error.help("check that this is the broker's TLS port, usually 5671"),
-        None if cause.kind() == io::ErrorKind::ConnectionRefused => {
-            error.help("check that the broker runs and listens on this port")
-        }
-        None if cause.kind() == io::ErrorKind::AddrNotAvailable => {
-            error.help("give more local addresses with --source-address")
-        }
-        None => error,
-    }
-}

@@ -3,15 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use rustls_platform_verifier::BuilderVerifierExt;
+use serde::{Deserialize, Serialize};
 
+use super::certificates::Certificates;
 use crate::error::{Context, Error, Result};
 
 /// PEM files. Without a CA, the system's roots are trusted.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct TlsFiles {
     pub ca: Option<PathBuf>,
     /// A client certificate and its key.
@@ -28,14 +31,28 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     if found.is_empty() { Err(unusable(path, "it holds no certificate")) } else { Ok(found) }
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere with only a C compiler")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+impl Certificates {
+    pub fn server_config(&self) -> Result<Arc<ServerConfig>> {
+        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).cannot("read a certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).cannot("read a key")?;
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(vec![certificate], key));
+        let mut config = config.cannot("set up TLS")?;
+        // The simulated clients would resume one another's sessions, which real ones cannot.
+        config.send_tls13_tickets = 0;
+        Ok(config.into())
+    }
+}
+
 impl TlsFiles {
     /// A configuration for a connection that is `secure`. One that is not trusts nobody, and reads no file.
     pub fn config(&self, secure: bool) -> Result<Arc<ClientConfig>> {
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds anywhere with only a C compiler"
-        )]
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .cannot("set up TLS")?;
         let mut roots = RootCertStore::empty();

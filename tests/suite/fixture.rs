@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use queuecost::broker::{Access, Http, Installation, PrivateBroker, PrivateSpec, admin};
+use queuecost::broker::{Access, Http, Installation, Offered, PrivateBroker, PrivateSpec, admin};
 use queuecost::results::{self, Run};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -86,6 +86,7 @@ impl Broker {
             .concat();
         let spec = PrivateSpec {
             config: format!("collect_statistics_interval = 500\n{retention}{config}"),
+            offered: Offered { mqtt: true, websocket: true, tls: false },
             ..Default::default()
         };
         Self::of(version, &spec)
@@ -123,6 +124,11 @@ impl Broker {
     /// The flags that lead to it, as the administrator.
     pub fn flags(&self) -> String {
         self.flags_for(&self.url())
+    }
+
+    /// The same, and its MQTT listeners.
+    pub fn mqtt_flags(&self) -> String {
+        format!("{} --mqtt-url {}", self.flags(), self.node.address().mqtt_urls.join(","))
     }
 
     pub fn flags_for(&self, url: &str) -> String {

@@ -241,7 +241,10 @@ fn an_incomplete_size_is_left_out_and_two_sizes_are_called_few() {
     scale(&mut results.runs[2], Gauge::ErlangProcesses, 3.0);
     results.runs[2].degrade(Status::Invalid, "the generator fell behind");
     let sizing = sizing(&results);
-    assert_eq!(sizing.forecasts[&queuecost::results::metric::named("loaded.erlang_processes").unwrap()].prediction.predicted, 66_400.0);
+    assert_eq!(
+        sizing.forecasts[&queuecost::results::metric::named("loaded.erlang_processes").unwrap()].prediction.predicted,
+        66_400.0
+    );
     assert!(sizing.cautions.contains(&Caution::OnlyTwoSizes));
 
     results.runs[1].degrade(Status::Partial, "the broker stopped");

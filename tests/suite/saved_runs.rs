@@ -47,7 +47,15 @@ pub fn design(name: &str, layout: &str, queues: u64, connections: u64) -> Run {
         repeat: 1,
         origin: Origin { name: name.to_owned(), ..Origin::default() },
         settings: json!({ "name": name, "queues": { "layout": layout, "count": queues } }),
-        shape: Shape { clients: 6400, queues, bindings: queues, consumers: queues, connections, channels: connections },
+        shape: Shape {
+            clients: 6400,
+            queues,
+            exclusive_queues: 0,
+            bindings: queues,
+            consumers: queues,
+            connections,
+            channels: connections,
+        },
         broker: BrokerInfo {
             rabbitmq_version: "4.2.5".to_owned(),
             erlang_version: "27.3.4.2".to_owned(),

@@ -210,7 +210,12 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
 
 fn forecasts(runs: &[&Run], clients: u64, steady: bool) -> IndexMap<Metric, Forecast> {
     let forecast = |metric: &Metric| {
-        let &Metric::Gauge(scope, gauge) = metric else { return None };
+        let (scope, gauge) = match *metric {
+            Metric::Gauge(scope, gauge) => (scope, gauge),
+            Metric::Figure(Figure::GatewayPeakRss) => (Scope::Peak, Gauge::MemoryRssBytes),
+            Metric::Figure(Figure::GatewayFileDescriptors) => (Scope::Peak, Gauge::FileDescriptors),
+            _ => return None,
+        };
         let resident = matches!(gauge, Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes);
         let noise = match scope {
             _ if !resident && !OTHER_GAUGES.contains(&gauge) => return None,

@@ -11,6 +11,8 @@ const LARGEST_FRAME_BYTES: u64 = 16 << 20;
 
 /// The class and method ids of `basic.deliver`.
 const DELIVER: [u8; 4] = [0, 60, 0, 60];
+/// The flag of `reply-to`, in the first byte of a header's properties.
+const HAS_REPLY_TO: u8 = 0b10;
 
 /// Reads `basic.deliver` in place. The library would allocate its three names for every message.
 fn parse_delivery(arguments: &[u8]) -> Option<Delivery> {
@@ -24,6 +26,7 @@ fn parse_delivery(arguments: &[u8]) -> Option<Delivery> {
         redelivered: flags & 1 == 1,
         by_default_exchange: exchange.is_empty(),
         key_number: str::from_utf8(key).ok().and_then(|key| key.parse().ok()),
+        reply_to: None,
     })
 }
 
@@ -120,7 +123,14 @@ impl Decoder {
             }
             // The class id and the weight come before the size, and the properties after it.
             (FRAME_HEADER, [_, _, _, _, size @ .., FRAME_END]) => {
-                self.content(channel)?.size = Some(u64::from_be_bytes(*size.first_chunk().ok_or(NotAmqp)?));
+                let (content, (size, properties)) = (self.content(channel)?, size.split_first_chunk().ok_or(NotAmqp)?);
+                content.size = Some(u64::from_be_bytes(*size));
+                if properties.first().is_some_and(|flags| flags & HAS_REPLY_TO != 0)
+                    && let Some(delivery) = &mut content.delivery
+                    && let (_, AMQPFrame::Header(_, header)) = parse_frame(bytes).map_err(|_| NotAmqp)?
+                {
+                    delivery.reply_to = header.properties.reply_to().as_ref().map(|address| address.as_str().into());
+                }
                 self.emit_finished(emit);
             }
             (FRAME_BODY, start) => {
@@ -182,6 +192,7 @@ mod tests {
                 redelivered: body.len() % 2 == 0,
                 by_default_exchange: body.len() % 3 == 0,
                 key_number: (body.len() % 5 < 2).then_some(index as u32),
+                reply_to: (body.len() % 7 < 3).then(|| "caller".into()),
             };
             let deliver = basic::Deliver {
                 consumer_tag: "c".repeat(body.len()).into(),
@@ -195,7 +206,10 @@ mod tests {
             let header = AMQPContentHeader {
                 class_id: basic::CLASS_ID,
                 body_size: body.len() as u64,
-                properties: BasicProperties::default().with_delivery_mode(2),
+                properties: delivery
+                    .reply_to
+                    .iter()
+                    .fold(BasicProperties::default().with_delivery_mode(2), |all, to| all.with_reply_to((**to).into())),
             };
             encode(&mut bytes, &AMQPFrame::Header(channel, header));
             body.chunks(frame_bytes).for_each(|chunk| encode(&mut bytes, &AMQPFrame::Body(channel, chunk.to_vec())));

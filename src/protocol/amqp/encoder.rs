@@ -6,7 +6,7 @@ use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, FRAME_HEADER_SIZE, FRAME
 use amq_protocol::protocol::constants::{FRAME_BODY, FRAME_END};
 use amq_protocol::protocol::{AMQPClass, BasicProperties, basic};
 
-use crate::client::{HEAD_BYTES, Head};
+use crate::client::{HEAD_BYTES, Publish};
 use crate::protocol::output::{LONGEST_PADDING, Output};
 
 pub fn encoded(frame: &AMQPFrame) -> Vec<u8> {
@@ -19,20 +19,29 @@ fn basic_frame(channel: u16, method: basic::AMQPMethod) -> Vec<u8> {
 
 /// The frames that open every message to one exchange.
 struct Publication {
-    made_for: (u16, String, bool),
+    flags: (u16, bool, bool),
+    exchange: String,
+    reply_to: Option<String>,
     /// `basic.publish` with an empty key: it ends in the key's length, the flags and the end marker.
     method: Vec<u8>,
     header: Vec<u8>,
 }
 
 impl Publication {
-    fn new(channel: u16, exchange: &str, persistent: bool) -> Self {
-        let publish =
-            basic::Publish { exchange: exchange.into(), routing_key: "".into(), mandatory: true, immediate: false };
+    fn fits(&self, message: &Publish) -> bool {
+        self.flags == (message.channel, message.persistent, message.mandatory)
+            && (self.exchange.as_str(), self.reply_to.as_deref()) == (message.exchange, message.reply_to)
+    }
+
+    fn new(&Publish { channel, exchange, persistent, mandatory, reply_to, .. }: &Publish) -> Self {
+        let publish = basic::Publish { exchange: exchange.into(), routing_key: "".into(), mandatory, immediate: false };
         let properties = BasicProperties::default().with_delivery_mode(if persistent { 2 } else { 1 });
+        let properties = reply_to.into_iter().fold(properties, |all, address| all.with_reply_to(address.into()));
         let header = AMQPContentHeader { class_id: basic::CLASS_ID, body_size: 0, properties };
         Self {
-            made_for: (channel, exchange.to_owned(), persistent),
+            flags: (channel, persistent, mandatory),
+            exchange: exchange.to_owned(),
+            reply_to: reply_to.map(str::to_owned),
             method: basic_frame(channel, basic::AMQPMethod::Publish(publish)),
             header: encoded(&AMQPFrame::Header(channel, header)),
         }
@@ -83,12 +92,10 @@ impl Encoder {
         frame[FRAME_HEADER_SIZE + 12] = multiple.into();
     }
 
-    /// Appends a message of `size` bytes: the head, then zeros.
-    pub fn publish(&mut self, channel: u16, exchange: &str, key: &[u8], persistent: bool, head: &Head, size: usize) {
-        self.last_publication
-            .take_if(|last| (last.made_for.0, &*last.made_for.1, last.made_for.2) != (channel, exchange, persistent));
-        let publication =
-            self.last_publication.get_or_insert_with(|| Publication::new(channel, exchange, persistent).into());
+    pub fn publish(&mut self, message: &Publish) {
+        let Publish { channel, key, head, size, .. } = *message;
+        self.last_publication.take_if(|last| !last.fits(message));
+        let publication = self.last_publication.get_or_insert_with(|| Publication::new(message).into());
         let output = &mut self.output;
 
         let (before_key, after_key) = publication.method.split_at(publication.method.len() - 2);
@@ -116,6 +123,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::client::Head;
 
     proptest! {
         #![proptest_config(proptest::test_runner::Config { cases: 40, ..crate::seeded() })]
@@ -129,25 +137,21 @@ mod tests {
         ) {
             let (mut encoder, mut expected) = (Encoder { frame_bytes, ..Encoder::default() }, Vec::new());
             for (key, size, head, tag) in messages {
-                encoder.publish(channel, "out", key.as_bytes(), true, &head, size);
+                let (mandatory, reply_to) = (tag % 3 == 0, (tag % 5 < 2).then_some("caller"));
+                encoder.publish(&Publish { channel, exchange: "out", key: key.as_bytes(), persistent: true, mandatory, reply_to, head: &head, size });
                 encoder.ack(channel, tag, tag % 2 == 0);
 
-                let publish = basic::Publish { exchange: "out".into(), routing_key: key.into(), mandatory: true, immediate: false };
+                let publish = basic::Publish { exchange: "out".into(), routing_key: key.into(), mandatory, immediate: false };
                 expected.extend(basic_frame(channel, basic::AMQPMethod::Publish(publish)));
                 let properties = BasicProperties::default().with_delivery_mode(2);
+                let properties = if reply_to.is_some() { properties.with_reply_to("caller".into()) } else { properties };
                 expected.extend(encoded(&AMQPFrame::Header(channel, AMQPContentHeader { class_id: 60, body_size: size as u64, properties })));
                 let mut body = head.to_vec();
                 body.resize(size, 0);
                 expected.extend(body.chunks(frame_bytes as usize - 8).flat_map(|chunk| encoded(&AMQPFrame::Body(channel, chunk.to_vec()))));
                 expected.extend(basic_frame(channel, basic::AMQPMethod::Ack(basic::Ack { delivery_tag: tag, multiple: tag % 2 == 0 })));
             }
-            let (mut output, mut written) = (encoder.output, Vec::new());
-            while output.waiting_bytes() > 0 {
-                let taken: Vec<u8> = output.pieces().iter().flat_map(|piece| piece.iter().copied()).take(socket_bytes).collect();
-                output.advance(taken.len());
-                written.extend(taken);
-            }
-            prop_assert!(written == expected);
+            prop_assert!(encoder.output.written_by(socket_bytes) == expected);
         }
     }
 }

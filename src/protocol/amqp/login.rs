@@ -6,8 +6,8 @@ use amq_protocol::protocol::connection::{self, AMQPMethod};
 use amq_protocol::types::{AMQPValue, FieldTable};
 use amq_protocol::uri::{AMQPUri, SASLMechanism};
 
+use super::arguments::field_table;
 use super::encoder::Encoder;
-use super::field_table;
 use crate::error::{Error, Result};
 use crate::rabbitmq::Server;
 use crate::transport::Endpoint;

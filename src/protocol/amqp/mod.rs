@@ -1,40 +1,27 @@
 //! AMQP 0-9-1, on the frames of `amq-protocol`.
 
+mod arguments;
 mod decoder;
 mod encoder;
 mod login;
 
 use amq_protocol::frame::AMQPFrame;
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, queue};
-use amq_protocol::types::{AMQPValue, FieldTable};
-use serde_json::{Map, Value};
+use serde_json::Map;
 
-use super::{Output, Protocol};
-use crate::client::{Closure, Command, Event};
+use super::contract::Protocol;
+use super::output::Output;
+use crate::client::{self, Closure, Command, Event};
 use crate::error::{Error, Result};
+use crate::topology::Queue;
 use crate::transport::Endpoint;
+pub use arguments::field_table;
 use decoder::{Decoder, Incoming, NotAmqp};
 use encoder::Encoder;
 use login::Login;
 
 const NOT_FOUND: u16 = 404;
 const PRECONDITION_FAILED: u16 = 406;
-
-/// Queue or consumer arguments in AMQP's own types.
-pub fn field_table(arguments: &Map<String, Value>) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (name, value) in arguments {
-        let value = match value {
-            Value::Bool(flag) => AMQPValue::Boolean(*flag),
-            Value::Number(number) => number
-                .as_i64()
-                .map_or_else(|| AMQPValue::Double(number.as_f64().unwrap_or_default()), AMQPValue::LongLongInt),
-            text => AMQPValue::LongString(text.as_str().unwrap_or_default().into()),
-        };
-        table.insert(name.as_str().into(), value);
-    }
-    table
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Channel {
@@ -64,6 +51,18 @@ fn closed_by_broker(close: &connection::Close) -> Error {
         530 => error.help("check that the vhost exists, that the user may use it, and its limits"),
         _ => error,
     }
+}
+
+/// A queue that is `own` is exclusive, and goes with its consumer.
+fn declaration(queue: &Queue, own: bool) -> AMQPClass {
+    AMQPClass::Queue(queue::AMQPMethod::Declare(queue::Declare {
+        queue: queue.name.as_str().into(),
+        durable: queue.durable,
+        exclusive: own,
+        auto_delete: own,
+        arguments: field_table(&queue.arguments),
+        ..Default::default()
+    }))
 }
 
 impl State {
@@ -144,10 +143,13 @@ impl State {
 
     fn send(&mut self, command: Command) {
         use Command::*;
+        use basic::AMQPMethod::Cancel;
         match command {
             Open { channel, .. } => self.set(channel, Channel::Open),
             Subscribe { channel, .. }
-            | Publish { channel, .. }
+            | Publish(client::Publish { channel, .. })
+            | OpenReplyQueue { channel, .. }
+            | CloseReplyQueue { channel, .. }
             | Ack { channel, .. }
             | Reject { channel, .. }
             | DeclareQueue { channel, .. }
@@ -160,9 +162,7 @@ impl State {
         }
         let encoder = &mut self.encoder;
         match command {
-            Publish { channel, exchange, key, persistent, head, size } => {
-                encoder.publish(channel, exchange, key, persistent, head, size)
-            }
+            Publish(message) => encoder.publish(&message),
             Ack { channel, tag, multiple } => encoder.ack(channel, tag, multiple),
             // Not a nack: RabbitMQ 4.3 does not count those towards a delivery limit.
             Reject { channel, tag, requeue } => {
@@ -182,11 +182,15 @@ impl State {
                 let consume = basic::Consume { queue: queue.into(), no_ack, arguments, ..Default::default() };
                 encoder.basic(channel, basic::AMQPMethod::Consume(consume));
             }
-            DeclareQueue { channel, queue } => {
-                let (durable, arguments) = (queue.durable, field_table(&queue.arguments));
-                let declare =
-                    queue::Declare { queue: queue.name.as_str().into(), durable, arguments, ..Default::default() };
-                encoder.method(channel, AMQPClass::Queue(queue::AMQPMethod::Declare(declare)));
+            DeclareQueue { channel, queue } => encoder.method(channel, declaration(queue, false)),
+            OpenReplyQueue { channel, queue } => {
+                encoder.method(channel, declaration(queue, true));
+                let (queue, consumer_tag) = (queue.name.as_str().into(), queue.name.as_str().into());
+                let consume = basic::Consume { queue, consumer_tag, no_ack: true, ..Default::default() };
+                encoder.basic(channel, basic::AMQPMethod::Consume(consume));
+            }
+            CloseReplyQueue { channel, queue } => {
+                encoder.basic(channel, Cancel(basic::Cancel { consumer_tag: queue.into(), nowait: false }))
             }
             DeleteQueue { channel, queue } => {
                 let delete = queue::Delete { queue: queue.into(), ..Default::default() };
@@ -202,7 +206,9 @@ impl State {
 }
 
 impl Protocol for Amqp {
-    fn new(endpoint: &Endpoint) -> Self {
+    type Session = ();
+
+    fn new(endpoint: &Endpoint, (): &()) -> Self {
         let mut encoder = Encoder::default();
         let login = Some(Login::begin(endpoint, &mut encoder).into());
         Self { decoder: Decoder::default(), state: State { encoder, login, channels: Vec::new() } }

@@ -62,7 +62,7 @@ impl Bars {
             let mut reached = 0.0;
             let part = |(label, look, size): Share| {
                 let start = reached;
-                reached = (reached + size.max(0.0)).min(total);
+                reached = (reached + size.max(0.0)).min(total.max(0.0));
                 Part { label, look, start: percent(start), width: percent(reached - start) }
             };
             Bar { name, total: format::value(total, unit), parts: shares.into_iter().map(part).collect() }

@@ -20,5 +20,6 @@ fn bars(comparison: &Comparison, metric: &Metric) -> Option<Bars> {
         Some((scenario.label.clone(), vec![(format::value(cost, gauge.unit()), look, cost)]))
     });
     let title = if scope == Scope::Largest { gauge_name(gauge) } else { format!("{}, {scope}", gauge_name(gauge)) };
+    let title = if matches!(metric, Metric::WithGateways(_)) { format!("{title}, with gateways") } else { title };
     Some(Bars::new(title, None, gauge.unit(), splits.collect()))
 }

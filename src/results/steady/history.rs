@@ -136,27 +136,31 @@ fn series(&Traffic { group: run, depth_per_queue }: &Traffic, statistics: &Stati
         |count, values, changes_per_s, kept_from| all.push(Series { count, values, changes_per_s, kept_from });
 
     add(run.shape.connections as f64, 3, reports_per_s, Rates::None);
-    let publishers = run.publishers() as f64;
-    let published = reports_per_s.min(run.figure_or_0(Figure::PublishedRate) / publishers.max(1.0));
+    let (publishers, rate) = (run.publisher_channels() as f64, run.figure_or_0(Figure::PublishedRate));
+    let published = reports_per_s.min(rate / publishers.max(1.0));
     add(publishers, 1, published, Rates::None);
     add(publishers, 4, published, Rates::Basic);
     add(publishers, 4, published, Rates::Detailed);
-    let consumers_each = run.shape.consumers as f64 / run.shape.queues.max(1) as f64;
+    // Rates of messages are counted by channels, which MQTT does not have.
+    let reply_queues = if run.has_replies() { run.shape.exclusive_queues } else { 0 };
+    let channels_each = run.consumer_channels() as f64 / (run.shape.queues - reply_queues).max(1) as f64;
     let (classic, stream) = (run.queue_type() == "classic", run.queue_type() == "stream");
-    for (queues, rate) in run.queue_rates() {
-        let reported = rate.min(reports_per_s);
+    let work = run.queue_rates().into_iter().map(|(queues, rate)| (queues, rate, channels_each, run.persistent()));
+    let replies = (reply_queues as f64, rate / publishers.max(1.0), 1.0, false);
+    for (queues, rate, channels_each, persistent) in work.chain([replies]) {
+        let (reported, processes) = (rate.min(reports_per_s), if run.has_only_mailboxes() { 0.0 } else { queues });
         // Work done, messages waiting, disk traffic, publishes and deliveries.
-        add(queues, 1, if classic { reported } else { reports_per_s }, Rates::None);
-        add(queues, 3, reported * depth_per_queue.min(1.0), Rates::None);
-        add(queues, 2, reported * f64::from(classic && run.persistent()), Rates::None);
-        add(queues, 1, reported, Rates::Basic);
-        add(queues, 1, reported, Rates::Detailed);
+        add(processes, 1, if classic { reported } else { reports_per_s }, Rates::None);
+        add(processes, 3, reported * depth_per_queue.min(1.0), Rates::None);
+        add(processes, 2, reported * f64::from(classic && persistent), Rates::None);
+        add(queues * publishers.min(1.0), 1, reported, Rates::Basic);
+        add(queues * publishers.min(1.0), 1, reported, Rates::Detailed);
         // The plugin fails to see that two samples of deliveries are equal, so from the first one on it keeps them all.
-        add(queues * (rate * consumers_each * HORIZON_S).min(1.0), 8, f64::INFINITY, Rates::Basic);
-        let delivered = reports_per_s.min(if stream { rate } else { rate / consumers_each.max(1.0) });
-        add(queues * consumers_each, 1, delivered, Rates::None);
-        add(queues * consumers_each * (delivered * HORIZON_S).min(1.0), 8, f64::INFINITY, Rates::Basic);
-        add(queues * consumers_each, 8, delivered, Rates::Detailed);
+        add(queues * (rate * channels_each * HORIZON_S).min(1.0), 8, f64::INFINITY, Rates::Basic);
+        let delivered = reports_per_s.min(if stream { rate } else { rate / channels_each.max(1.0) });
+        add(queues * channels_each, 1, delivered, Rates::None);
+        add(queues * channels_each * (delivered * HORIZON_S).min(1.0), 8, f64::INFINITY, Rates::Basic);
+        add(queues * channels_each, 8, delivered, Rates::Detailed);
     }
     all
 }
@@ -178,6 +182,8 @@ pub(super) fn bytes_to_come(run: &Run, load: &Load, statistics: &Statistics) -> 
     };
     let all = load.groups.iter().flat_map(|traffic| series(traffic, statistics));
     let tables = all.filter(|series| series.kept_from <= statistics.rates).map(words).sum::<f64>() * WORD_BYTES;
-    let objects = (run.shape.queues + run.shape.channels + run.shape.connections) as f64;
+    let mailboxes: u64 =
+        run.parts().iter().filter(|part| part.has_only_mailboxes()).map(|part| part.shape.queues).sum();
+    let objects = (run.shape.queues - mailboxes + run.shape.channels + run.shape.connections) as f64;
     tables + load.unsettled() * (HEAP_BYTES_PER_OBJECT * objects + HEAP_BYTES * load.busy_nodes)
 }

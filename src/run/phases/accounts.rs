@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use crate::broker::admin::{Admin, Count};
 use crate::client::{Evidence, Report};
 use crate::error::{Error, Result};
-use crate::results::{Checkpoint, Discards, Gauge, Run, Status};
+use crate::results::{Checkpoint, Discards, Figure, Gauge, Run, Status};
 use crate::run::generators::Step;
 use crate::run::setup::Setup;
 use crate::topology::Topology;
@@ -86,10 +86,16 @@ pub fn enter(part: &mut Run, group: &Topology, report: &Report, evidence: Option
             part.degrade(Status::Invalid, format!("{finding}: a queue or binding of the run was removed"));
         }
     }
-    if accounts.remaining > 0 && group.consumers_per_queue() > 0 && evidence.is_some() {
+    let for_offline = report.waiting_for_offline(&accounts);
+    if group.clients.offline() > 0 && evidence.is_some() {
+        part.record(Figure::OfflineMessages, report.tally.counters.for_offline as f64);
+        part.record(Figure::OfflineWaiting, for_offline as f64);
+        part.record(Figure::OfflineDropped, (report.unsettled.for_offline - for_offline).min(accounts.dropped) as f64);
+    }
+    if accounts.remaining > for_offline && group.consumers_per_queue() > 0 && evidence.is_some() {
         part.notes.push(format!(
             "the drain ended with {} messages left; it ends when none has been settled for {:.0} s, or after {:.0} s",
-            accounts.remaining,
+            accounts.remaining - for_offline,
             group.longest_lull().as_secs_f64(),
             group.longest_drain().as_secs_f64(),
         ));
@@ -117,7 +123,7 @@ async fn read_dead_letters(setup: Setup<'_>) -> Result<bool> {
 
 /// The messages in a group's queues, and those that wait to be retried.
 async fn count_messages(setup: Setup<'_>, group: &Topology) -> Result<Count> {
-    let (queues, retries) = (group.queue_count(), group.retry_delay.is_some());
+    let (queues, retries) = (group.declared_queues(), group.retry_delay.is_some());
     let name = |queue| if queue == queues { group.retry_queue() } else { group.queue_name(queue) };
     count(setup, queues + u32::from(retries), name).await
 }

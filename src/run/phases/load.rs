@@ -42,7 +42,8 @@ pub async fn load(setup: Setup<'_>, loads: &[Load]) -> Result<Measured> {
 async fn observe(setup: Setup<'_>, began: Instant, from: Instant, duration: Duration) -> Result<Measured> {
     let (probe, timeline, waits_to_level) = (&setup.broker.probe, setup.timeline, setup.run.plateau_from.is_some());
     sleep_until(from.into()).await;
-    let cpu_before = probe.cpu();
+    let gateway_cpu = || setup.shares.own.gateway_usage().map(|usage| usage.cpu);
+    let (cpu_before, gateway_before) = (probe.cpu(), gateway_cpu());
     let level_at = await_plateau(setup, from, from + duration).await;
     let until = level_at.unwrap_or(from + duration);
 
@@ -54,10 +55,10 @@ async fn observe(setup: Setup<'_>, began: Instant, from: Instant, duration: Dura
             setup.shares.own.cut_short();
         }
         timeline.seen.load_ended_s.set(Some(timeline.elapsed_s()));
-        (probe.cpu(), timeline.live_depth())
+        (probe.cpu(), gateway_cpu(), timeline.live_depth())
     };
     let wait = Wait { phase: Phase::Loaded, since: began, until, depth: None };
-    let ((cpu_after, depth), read) = tokio::join!(window_closes, timeline.checkpoint(wait));
+    let ((cpu_after, gateway_after, depth), read) = tokio::join!(window_closes, timeline.checkpoint(wait));
     let (mut loaded, _) = read?;
     // The broker's own figure is seconds old, and the harness's is live.
     loaded.gauges.extend(depth.map(|depth| (Gauge::QueueDepth, depth)));
@@ -66,9 +67,10 @@ async fn observe(setup: Setup<'_>, began: Instant, from: Instant, duration: Dura
     let length = until - from;
     // A node that was restarted counts its CPU time afresh.
     let cpu = cpu_before.zip(cpu_after).filter(|_| setup.run.outage.is_none());
-    let cpu =
-        cpu.map(|(before, after)| (Figure::BrokerCpu, 100.0 * after.saturating_sub(before).div_duration_f64(length)));
-    let figures = [(Figure::LoadTime, length.as_secs_f64())].into_iter().chain(cpu).collect();
+    let percent = |(before, after): (Duration, Duration)| 100.0 * after.saturating_sub(before).div_duration_f64(length);
+    let cpu = [(Figure::BrokerCpu, cpu), (Figure::GatewayCpu, gateway_before.zip(gateway_after))];
+    let cpu = cpu.into_iter().filter_map(|(figure, times)| Some((figure, percent(times?))));
+    let figures = cpu.chain([(Figure::LoadTime, length.as_secs_f64())]).collect();
     Ok(Measured { checkpoint: Some(loaded), figures, ..Measured::default() })
 }
 

@@ -73,7 +73,7 @@ async fn settle(setup: Setup<'_>, phase: Phase) -> Result<Measured> {
 }
 
 fn queues(setup: Setup) -> String {
-    counted(setup.groups.iter().map(|group| u64::from(group.queue_count())).sum(), "queue")
+    counted(setup.groups.iter().map(|group| u64::from(group.declared_queues())).sum(), "queue")
 }
 
 async fn declare(setup: Setup<'_>, declared: &mut Declared) -> Result<Measured> {
@@ -88,7 +88,7 @@ async fn declare(setup: Setup<'_>, declared: &mut Declared) -> Result<Measured> 
             declared[index] = batch.end as u32;
             admin.declare_queues(group, narrow(batch)).await
         };
-        let (queues, bindings) = (group.queue_count().into(), group.binding_count().into());
+        let (queues, bindings) = (group.declared_queues().into(), group.binding_count().into());
         worked += in_batches(setup, queues, "queues", Room::queue(group), declare_queues).await?;
         let bind = async |batch| admin.bind(group, narrow(batch)).await;
         worked += in_batches(setup, bindings, "bindings", Room::binding(), bind).await?;
@@ -125,16 +125,15 @@ async fn fill(setup: Setup<'_>) -> Result<Measured> {
 }
 
 async fn connect(setup: Setup<'_>) -> Result<Measured> {
-    let consumers = |group: &Topology| u64::from(group.queue_count()) * u64::from(group.consumers.per_queue);
-    let connections = |group: &Topology| consumers(group).div_ceil(group.consumers.per_connection.into());
+    let consumers = |group: &Topology| group.first_consumers();
     let all_consumers = counted(setup.groups.iter().map(consumers).sum(), "consumer");
-    let all_connections = counted(setup.groups.iter().map(connections).sum(), "connection");
+    let all_connections = counted(setup.groups.iter().map(Topology::consumer_connections).sum(), "connection");
     setup.timeline.enter(Phase::Connected, &format!("connecting {all_consumers} over {all_connections}"));
     let mut worked = Duration::ZERO;
     for (index, group) in setup.groups.iter().enumerate() {
         let cost = Room::connection(consumers(group).min(group.consumers.per_connection.into()) as u32);
         let step = |part| Step::ConnectConsumers(index, part);
-        worked += ramp(setup, connections(group), "consumer connections", cost, step).await?;
+        worked += ramp(setup, group.consumer_connections().max(1), "consumer connections", cost, step).await?;
         if group.load.is_some() {
             worked += connect_publishers(setup, index).await?;
         }

@@ -63,7 +63,8 @@ async fn await_queues(setup: Setup<'_>) -> Result<Instant> {
         let (asked_at, mut all_there) = (Instant::now(), true);
         for group in setup.groups {
             let lasting = group.queues.durable && !group.queues_may_expire();
-            let counted = count(setup, if lasting { group.queue_count() } else { 0 }, |queue| group.queue_name(queue));
+            let counted =
+                count(setup, if lasting { group.declared_queues() } else { 0 }, |queue| group.queue_name(queue));
             all_there = all_there && counted.await.is_ok_and(|count| count.absent == 0);
         }
         if all_there {

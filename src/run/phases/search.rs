@@ -199,13 +199,15 @@ impl GroupTrial<'_> {
     fn judge(&self, planned: Span, cut_short: bool) -> Trial {
         let (&Self { group, rate, .. }, tally) = (self, self.generator.report().tally);
         let quantile_ms = |timing, quantile| tally.histograms.get(&timing)?.quantile_ms(quantile);
-        let (target_ms, p99_ms) = (self.target.as_secs_f64() * 1e3, quantile_ms(Timing::Latency, 0.99));
+        let timing = if group.reply.is_some() { Timing::RoundTrip } else { Timing::Latency };
+        let (target_ms, p99_ms) = (self.target.as_secs_f64() * 1e3, quantile_ms(timing, 0.99));
         let succeeding = rate * planned.as_s() * group.copies() as f64 * (1.0 - group.consumers.poison_share);
         // Random arrivals, work and failures make the count at the window's ends wander.
         let wander = 2.0 + if group.is_random() { succeeding.sqrt() } else { 0.0 };
         let kept_up = !cut_short
             && tally.window.acked as f64 >= succeeding * (1.0 - GROWTH_SLACK) - wander
-            && tally.counters.unsent == self.before.unsent;
+            && tally.counters.unsent == self.before.unsent
+            && tally.counters.reply_timeouts == self.before.reply_timeouts;
         let failed = if tally.window.generator_shortfall(planned.as_s()).is_some() {
             Some(Bottleneck::Generator)
         } else if kept_up && p99_ms.map_or(tally.window.planned == 0, |p99_ms| p99_ms <= target_ms) {
@@ -219,7 +221,7 @@ impl GroupTrial<'_> {
         };
         let duration_s = self.generator.window_length().as_secs_f64();
         let acked_per_s = if duration_s > 0.0 { tally.window.acked as f64 / duration_s } else { 0.0 };
-        Trial { rate_per_s: rate, duration_s, acked_per_s, p50_ms: quantile_ms(Timing::Latency, 0.5), p99_ms, failed }
+        Trial { rate_per_s: rate, duration_s, acked_per_s, p50_ms: quantile_ms(timing, 0.5), p99_ms, failed }
     }
 }
 

@@ -62,7 +62,7 @@ impl Follower<'_> {
                     let workload =
                         workloads.iter().find(|workload| workload.full_name() == name).ok_or_else(unknown)?;
                     let mut groups = Topology::of(workload, namespace.as_ref(), share.count);
-                    groups.iter_mut().zip(bounds).for_each(|(group, bounds)| group.bounds = bounds);
+                    groups.iter_mut().zip(bounds).for_each(|(group, bounds)| group.place(&vhost, bounds));
                     self.serve(&groups, &vhost, epoch).await?
                 }
                 _ => return Err(Error::run("this share joined after the run had begun")),
@@ -92,8 +92,8 @@ impl Follower<'_> {
 
     /// Performs one scenario's steps, and gives back the first message that is not one.
     async fn serve(&self, groups: &[Topology], vhost: &str, epoch: Instant) -> Result<Control> {
-        let endpoints: Vec<_> = self.existing.address.endpoints()?.iter().map(|it| it.in_vhost(vhost)).collect();
-        let generators = Generators::new(groups, &endpoints, self.sharing.share, epoch, false)?;
+        let (broker, share) = (&self.existing.address, self.sharing.share);
+        let generators = Generators::start(groups, broker, vhost, share, epoch, false).await?;
         let traffic = RefCell::new(Traffic::default());
         let sampling = async {
             loop {
