@@ -80,13 +80,12 @@ impl<'a> ScenarioRuns<'a> {
 }
 
 /// Whether a figure is the scenario's own doing. On a broker that was not started for it only growth is, and not that
-/// of RSS or Erlang's total: a used node first fills the memory that earlier work has freed.
+/// of RSS or Erlang's total: a used node first fills the memory that earlier work has freed. Nor is memory that
+/// Erlang counts and never touches.
 pub fn is_own(metric: &Metric, run: &Run) -> bool {
     match metric.gauge().filter(|_| !run.broker.private) {
-        None => true,
-        Some((Scope::Growth | Scope::PerWaitingMessage, Gauge::MemoryObjectsBytes)) => {
-            run.broker.version().erlang_total_is_real()
-        }
+        None => run.erlang_total_is_real() || !matches!(metric, Metric::Gauge(_, Gauge::MemoryErlangBytes)),
+        Some((Scope::Growth | Scope::PerWaitingMessage, Gauge::MemoryObjectsBytes)) => run.erlang_total_is_real(),
         Some((Scope::Growth | Scope::PerWaitingMessage, gauge)) => !gauge.is_memory(),
         Some(_) => false,
     }

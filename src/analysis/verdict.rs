@@ -199,3 +199,6 @@ pub(super) fn of_plan(plan: &Result<Plan>) -> Vec<Failure> {
     });
     plan.left_out.iter().map(refusal).chain(sizings).collect()
 }
+
+#[cfg(test)]
+mod tests;

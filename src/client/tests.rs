@@ -259,7 +259,7 @@ fn what_was_in_flight_when_the_connection_went_is_unconfirmed_and_tags_start_aga
     rig.log_in(0);
     assert_eq!(rig.hear(Event::Opened(1)), "publish commands");
     rig.hear(confirm(1, true));
-    let unsettled = rig.shared.ledger.unsettled();
+    let unsettled = rig.shared.unsettled();
     assert_eq!((unsettled.rejected, unsettled.unconfirmed, unsettled.accepted), (1, 1, 1));
     assert_eq!((rig.tally.counters.confirmed, rig.tally.counters.in_flight), (1, 0));
 }

@@ -220,12 +220,18 @@ fn add_notes(table: &mut Table, comparison: &Comparison, ratios: bool) {
     if ratios {
         table.note(format!("Each ratio is of its own row, to {}.", comparison.scenarios[0].label));
     }
+    if comparison.shown().any(|run| !run.erlang_total_is_real() && run.shape.connections > 0) {
+        table.note(
+            "Erlang's total counts buffers that are never touched, for MQTT connections and for any before RabbitMQ \
+             4.1, so it has no ratio there.",
+        );
+    }
     if !comparison.private() {
         let memory = match comparison.memory_gauge() {
             Some(_) => "so memory is compared on its objects: what queues, connections and messages hold",
             None => {
-                "and only the management API of RabbitMQ 4.1 or later gives a figure free of that, so memory has no \
-                 ratio"
+                "and only the management API of RabbitMQ 4.1 or later gives a figure free of that, and not for MQTT, \
+                 so memory has no ratio"
             }
         };
         table.note(format!(

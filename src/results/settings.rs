@@ -42,6 +42,12 @@ impl Run {
         self.parts().iter().any(|part| part.settings["gateway"].is_object())
     }
 
+    /// An MQTT connection reserves a buffer of megabytes, as every connection did before 4.1.
+    pub fn erlang_total_is_real(&self) -> bool {
+        self.broker.version().erlang_total_is_real()
+            && !self.parts().iter().any(|part| part.settings["mqtt"].is_object())
+    }
+
     /// An MQTT consumer has none.
     pub fn consumer_channels(&self) -> u64 {
         if self.text("/consumers/protocol") == Some("mqtt") { 0 } else { self.shape.consumers }

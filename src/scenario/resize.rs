@@ -71,6 +71,9 @@ impl Group {
             many if many > smallest => ((f64::from(many) * part).ceil() as u32).min(clients),
             few => few,
         };
+        if let Some(gateway) = keys.gateway.as_mut().filter(|_| self.layout == Layout::PerClient) {
+            gateway.count = gateway.count.min(clients);
+        }
         let part = if self.layout == Layout::PerClient { part } else { 1.0 };
         if let Some(backlog) = &mut keys.backlog {
             backlog.messages = (backlog.messages as f64 * part).ceil() as u64;

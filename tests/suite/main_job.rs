@@ -141,7 +141,9 @@ fn processes_in(folder: &std::path::Path) -> Vec<u32> {
 
 #[test]
 fn a_private_broker_listens_on_loopback_only_and_dies_with_a_killed_harness() {
-    let mut running = small("run", "load.duration=100s", "").start();
+    let changes =
+        "load.duration=100s broker.tls=true mqtt.version=3.1.1 consumers.protocol=mqtt consumers.transport=websocket";
+    let mut running = small("run", changes, "").start();
     running.await_line("loaded");
     let temporary = running.path().join("tmp");
     let links = |pid: u32| {
@@ -161,8 +163,8 @@ fn a_private_broker_listens_on_loopback_only_and_dies_with_a_killed_harness() {
     let on_loopback =
         |address: &&str| address.starts_with("0100007F:") || address.starts_with("00000000000000000000000001000000:");
     assert!(
-        listening.len() >= 5 && listening.iter().all(on_loopback),
-        "AMQP, HTTP, Prometheus, distribution and epmd: {listening:?}"
+        listening.len() >= 8 && listening.iter().all(on_loopback),
+        "AMQP, MQTT, two for WebSocket, HTTP, Prometheus, distribution and epmd: {listening:?}"
     );
 
     running.signal(Os::KILL);

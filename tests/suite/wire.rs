@@ -1,7 +1,7 @@
 //! The simulated clients' AMQP, crossed with lapin in both directions.
 
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
-use queuecost::client::{Command, Event, Link};
+use queuecost::client::{Command, Event, Link, Publish};
 use queuecost::engine::Connection;
 use queuecost::protocol::amqp::Amqp;
 
@@ -31,14 +31,24 @@ fn lapin_reads_what_we_write_and_we_read_what_lapin_writes() {
     broker.with_channel("/", async |lapin| {
         lapin.queue_declare("q".into(), QueueDeclareOptions::durable(), Default::default()).await
     });
-    let mut link = Connection::<Amqp>::new(broker.access.amqp.clone().into());
+    let mut link = Connection::<Amqp>::new(broker.access.amqp.clone().into(), ());
     block_on(async {
         link.connect(0);
         hear_until(&mut link, |event, _| matches!(event, Event::LoggedIn(_))).await;
         link.send(Command::Open { channel, prefetch: 0, confirms: true });
         for size in SIZES {
             let head = *body(size).first_chunk().unwrap();
-            link.send(Command::Publish { channel, exchange: "", key: b"q", persistent: true, head: &head, size });
+            let (persistent, mandatory, reply_to, head) = (true, true, None, &head);
+            link.send(Command::Publish(Publish {
+                channel,
+                exchange: "",
+                key: b"q",
+                persistent,
+                mandatory,
+                reply_to,
+                head,
+                size,
+            }));
         }
         hear_until(&mut link, |event, _| matches!(event, Event::Confirmed { tag: 5, taken: true, .. })).await;
     });

@@ -139,7 +139,7 @@ impl Model {
 
     fn accounts(&self, discarded: Option<Discards>) -> [u64; 5] {
         let removable = self.limits.removable(&self.ledger, self.now_ns);
-        let report = Report { unsettled: self.ledger.unsettled(), removable, ..self.report.clone() };
+        let report = Report { unsettled: self.ledger.unsettled(|_| false), removable, ..self.report.clone() };
         let evidence = Evidence { in_queues: self.ready.len() as u64, discarded, ..Evidence::default() };
         let (accounts, removals) = report.accounts(&self.topology, Some(&evidence));
         assert!(

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 /// Room for the longest topic, any properties that RabbitMQ adds, and the head of the body.
 const KEPT_OF_A_MESSAGE: usize = 1024;
 /// No answer to anything that we send is nearly as long.
-const LARGEST_ANSWER: u32 = 64 << 10;
+const LARGEST_ANSWER: usize = 64 << 10;
 
 pub fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::run(format!("the answer is not valid MQTT: {cause}"))
@@ -22,15 +22,21 @@ pub struct Framing {
 
 /// The length of the packet that starts here, and how much of it is kept. Absent if its header has not all come.
 fn lengths(bytes: &[u8]) -> Result<Option<(usize, usize)>> {
-    let Header { typ, total_len, .. } = match Header::decode(bytes) {
+    let Header { typ, remaining_len, .. } = match Header::decode(bytes) {
         Err(cause) if cause.is_eof() => return Ok(None),
         header => header.map_err(malformed)?,
     };
+    let length = header_bytes(bytes) + remaining_len as usize;
     match typ {
-        PacketType::Publish => Ok(Some((total_len as usize, KEPT_OF_A_MESSAGE.min(total_len as usize)))),
-        _ if total_len > LARGEST_ANSWER => Err(malformed(format_args!("a {typ:?} packet of {total_len} bytes"))),
-        _ => Ok(Some((total_len as usize, total_len as usize))),
+        PacketType::Publish => Ok(Some((length, length.min(KEPT_OF_A_MESSAGE)))),
+        _ if length > LARGEST_ANSWER => Err(malformed(format_args!("a {typ:?} packet of {length} bytes"))),
+        _ => Ok(Some((length, length))),
     }
+}
+
+/// Of a packet whose header is whole. The library's `total_len` is not what its name says.
+pub fn header_bytes(packet: &[u8]) -> usize {
+    2 + packet[1..].iter().take_while(|byte| **byte >= 0x80).count()
 }
 
 impl Framing {

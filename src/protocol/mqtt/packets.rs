@@ -2,7 +2,7 @@
 
 use mqtt_proto::{Pid, QoS, QosPid, TopicFilter, VarBytes, v3, v5};
 
-use super::framing::malformed;
+use super::framing::{header_bytes, malformed};
 use super::session::Session;
 use crate::client::{HEAD_BYTES, Head, Publish};
 use crate::error::{Error, Result};
@@ -109,16 +109,15 @@ pub fn decode(version: Version, bytes: &[u8]) -> Result<Incoming> {
 }
 
 /// Where a packet's own fields begin, and how much of them is here.
-fn fields(bytes: &[u8], total_len: u32, remaining_len: u32) -> (usize, u32) {
-    let start = total_len - remaining_len;
-    (start as usize, bytes.len() as u32 - start)
+fn fields(packet: &[u8]) -> (usize, u32) {
+    (header_bytes(packet), (packet.len() - header_bytes(packet)) as u32)
 }
 
 fn decode_3(bytes: &[u8]) -> Result<Incoming> {
     use v3::Packet::{Connack, Pingresp, Puback, Suback};
     let header = v3::Header::decode(bytes).map_err(malformed)?;
     if header.typ == v3::PacketType::Publish {
-        let (mut start, remaining_len) = fields(bytes, header.total_len, header.remaining_len);
+        let (mut start, remaining_len) = fields(bytes);
         let it = v3::Publish::decode(bytes, &mut start, v3::Header { remaining_len, ..header }).map_err(malformed)?;
         return Ok(message(it.qos_pid, it.dup, &it.payload));
     }
@@ -141,7 +140,7 @@ fn decode_5(bytes: &[u8]) -> Result<Incoming> {
     use v5::PubackReasonCode::{NoMatchingSubscribers, Success};
     let header = v5::Header::decode(bytes).map_err(malformed)?;
     if header.typ == v5::PacketType::Publish {
-        let (mut start, remaining_len) = fields(bytes, header.total_len, header.remaining_len);
+        let (mut start, remaining_len) = fields(bytes);
         let it = v5::Publish::decode(bytes, &mut start, v5::Header { remaining_len, ..header }).map_err(malformed)?;
         return Ok(message(it.qos_pid, it.dup, &it.payload));
     }

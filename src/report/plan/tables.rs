@@ -10,7 +10,7 @@ use crate::analysis::stats;
 use crate::report::format::{self, ABSENT, bytes, capitalised, counted, gauge_name};
 use crate::report::memory;
 use crate::report::table::{Kind, Table, Tone};
-use crate::results::{Gauge, Metric, Scope, Unit};
+use crate::results::{Figure, Gauge, Metric, Scope, Unit};
 
 const COSTS: [(Scope, Gauge); 3] = [
     (Scope::Steady, Gauge::MemoryRssBytes),
@@ -46,6 +46,11 @@ fn predicted(plan: &Plan) -> Table {
     }
     let cells = sizings().flat_map(|sizing| predicted_cells(watched(sizing).map(|limit| &limit.peak), Unit::Bytes));
     table.push_measured(Tone::Plain, "Memory that one node's alarm watches", cells);
+    let gateways = [("memory (RSS)", Figure::GatewayPeakRss), ("file descriptors", Figure::GatewayFileDescriptors)];
+    for (name, metric) in gateways.map(|(name, figure)| (name, Metric::Figure(figure))) {
+        let cells = sizings().flat_map(|sizing| predicted_cells(sizing.forecasts.get(&metric), metric.unit()));
+        table.push_measured(Tone::Plain, &format!("Gateways' {name}, on top"), cells);
+    }
     for (scope, gauge) in COSTS {
         let text = |each: f64| if each > 0.0 { format::value(each, gauge.unit()) } else { "none seen".to_owned() };
         let cells = sizings().flat_map(|sizing| [forecast(sizing, scope, gauge).map(|it| text(it.per_client)), None]);

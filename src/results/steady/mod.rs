@@ -180,3 +180,6 @@ impl Run {
         self.queue_shares.iter().map(|like| (like.queues as f64, like.share * rate)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;
