@@ -21,7 +21,7 @@ design() {
     quorum-shards) echo "30m 15 shards-32 --set queues.type=quorum --set queues.count=150 --set load.rate=60 \
         --set messages.size=8KiB --set consumers.per_queue=2" ;;
     mostly-idle) echo "30m 15 per-client-6000 --set clients.ids=$folder/mostly-idle.csv --set load.rate=10" ;;
-    mqtt) echo "30m 15 per-client-6000 --set consumers.protocol=mqtt --set clients.count=3000 --set load.rate=150" ;;
+    mqtt) echo "30m 15 per-client-6000 --set consumers.protocol=mqtt --set clients.count=2000 --set load.rate=100" ;;
     *) echo "error: there is no design called $1" >&2 && exit 2 ;;
     esac
 }

@@ -54,7 +54,9 @@ impl Report {
             limits.push(Removal { limit: limit.to_owned(), messages: self.unsettled.for_offline.min(seen), own: true });
         }
         if topology.has_only_mailboxes() {
-            let messages = counted(|it| it.overflowed);
+            // Without the broker's count, a fault that the scenario asked for is the likelier cause.
+            let unexplained = evidence.discarded.is_none() && topology.expects_loss();
+            let messages = if unexplained { 0 } else { counted(|it| it.overflowed) };
             limits.push(Removal { limit: "the mailbox limit of QoS 0".to_owned(), messages, own: false });
         }
         let mut add = |limit: fn(Bounds) -> Option<u64>, name: &dyn Fn(u64) -> String, messages: u64| {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::process::Stdio;
+use std::time::Duration;
 
 use futures_util::future::{select_all, try_join_all};
 use itertools::Itertools;
@@ -9,12 +10,15 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::orders::{Order, Settings};
 use crate::broker::{Address, random_id};
 use crate::error::{Context, Error, Result};
 use crate::topology::{Share, Topology};
 use crate::transport::{Endpoint, loopback_sources};
+
+const ANSWER_DEADLINE: Duration = Duration::from_secs(120);
 
 struct Process {
     child: Child,
@@ -37,7 +41,9 @@ impl Process {
         let (input, output) = &mut *self.pipes.lock().await;
         let line = serde_json::to_string(question).cannot("write to a gateway")? + "\n";
         let _ = input.write_all(line.as_bytes()).await;
-        match output.next_line().await.ok().flatten().and_then(|answer| answer.parse().ok()) {
+        let silent = |_| Error::run(format!("a gateway did not answer in {} s", ANSWER_DEADLINE.as_secs()));
+        let answer = timeout(ANSWER_DEADLINE, output.next_line()).await.map_err(silent)?;
+        match answer.ok().flatten().and_then(|answer| answer.parse().ok()) {
             Some(answer) => Ok(answer),
             None => Err(self.ended().await),
         }

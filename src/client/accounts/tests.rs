@@ -211,3 +211,34 @@ fn a_queue_that_never_filled_explains_no_purge_although_more_than_its_limit_went
         [20, 0, 0, 0, 2]
     );
 }
+
+/// Of 100 messages that were confirmed and never consumed, 30 were for offline clients. Gives the remaining, those of
+/// them that are for offline clients, the dropped and the lost.
+fn unconsumed(keys: &str, dropped_by_gateway: u64, evidence: Evidence) -> [u64; 4] {
+    let topology = Topology::new(&scenario(&format!("queues.layout = 'per-client'\n{keys}")), None, 1);
+    let mut report = Report::default();
+    (report.tally.counters.published, report.tally.counters.dropped_by_gateway) = (100, dropped_by_gateway);
+    (report.unsettled.accepted, report.unsettled.for_offline) = (100, 30);
+    let (accounts, _) = report.accounts(&topology, Some(&evidence));
+    assert!(accounts.balanced());
+    [accounts.remaining, report.waiting_for_offline(&accounts), accounts.dropped, accounts.lost]
+}
+
+#[test]
+fn offline_clients_and_mailboxes_explain_no_more_than_their_own_messages() {
+    let holding = |in_queues| Evidence { in_queues, ..Evidence::default() };
+    assert_eq!(unconsumed("", 0, holding(100)), [100, 30, 0, 0]);
+    assert_eq!(unconsumed("", 0, holding(80)), [80, 10, 0, 20]);
+
+    let gateway = "consumers.per_connection = 100\ngateway.offline = 'drop'";
+    assert_eq!(unconsumed(gateway, 20, holding(0)), [0, 0, 20, 80]);
+    assert_eq!(unconsumed(gateway, 50, holding(0)), [0, 0, 30, 70]);
+
+    let clean = "consumers.protocol = 'mqtt'\nmqtt.session = 'clean'";
+    assert_eq!(unconsumed(clean, 0, holding(0)), [0, 0, 30, 70]);
+    let (mailboxes, discarded) =
+        (format!("{clean}\nmqtt.qos = 0"), Some(Discards { overflowed: 5, ..Discards::default() }));
+    assert_eq!(unconsumed(&mailboxes, 0, Evidence { discarded, ..holding(0) }), [0, 0, 35, 65]);
+    assert_eq!(unconsumed(&mailboxes, 0, holding(0)), [0, 0, 100, 0]);
+    assert_eq!(unconsumed(&format!("{mailboxes}\n[load]\n[outage]"), 0, holding(0)), [0, 0, 30, 70]);
+}

@@ -94,7 +94,8 @@ async fn declare(setup: Setup<'_>, declared: &mut Declared) -> Result<Measured> 
         worked += in_batches(setup, bindings, "bindings", Room::binding(), bind).await?;
     }
     admin.close().await;
-    let bindings = setup.groups.iter().map(|group| f64::from(group.binding_count())).sum();
+    let bindings = |group: &Topology| group.needs().shape.bindings as f64 - group.side_queues().len() as f64;
+    let bindings = setup.groups.iter().map(bindings).sum();
     let measured = settle(setup, Phase::Declared).await?;
     Ok(measured.with(Figure::DeclareTime, worked.as_secs_f64()).with(Figure::Bindings, bindings))
 }
