@@ -48,7 +48,7 @@ fn introduction(audit: &Audit) -> [String; 3] {
     let series = count(audit.estimated_metric_series);
     [
         format!("{}: RabbitMQ {version}{nodes}.", subject.source),
-        format!("It has {}.", format::list(&totals.collect::<Vec<_>>())),
+        format!("It has {}.", format::list(totals.collect::<Vec<_>>())),
         format!("About {series} per-object metric series, estimated from those counts."),
     ]
 }

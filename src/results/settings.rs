@@ -53,6 +53,10 @@ impl Run {
         if self.text("/consumers/protocol") == Some("mqtt") { 0 } else { self.shape.consumers }
     }
 
+    pub fn has_mqtt_publishers(&self) -> bool {
+        self.text("/publishers/protocol") == Some("mqtt")
+    }
+
     pub fn publisher_channels(&self) -> u64 {
         self.shape.channels.saturating_sub(self.consumer_channels())
     }

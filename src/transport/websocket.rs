@@ -55,7 +55,6 @@ pub async fn accept<S>(path: String, socket: S) -> io::Result<impl AsyncRead + A
 where
     S: AsyncRead + AsyncWrite + Send + Unpin,
 {
-    #[expect(clippy::result_large_err, reason = "the library sets the callback's type")]
     let admit = move |request: &Request, mut response: Response| {
         if request.uri().path() != path {
             let mut refusal = ErrorResponse::default();

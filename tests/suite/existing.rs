@@ -289,6 +289,7 @@ fn a_management_api_under_a_path_prefix_is_followed() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn clients_are_spread_over_a_clusters_urls_and_every_node_must_be_read() {
     let broker = Broker::of(
         None,

@@ -17,6 +17,7 @@ use crate::proxy::{Behaviour, HttpProxy};
 const STEADY: &str = "load.rate=200 load.warmup=0s load.duration=3s";
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn too_few_open_files_are_refused_naming_whose_limit_and_a_low_soft_limit_is_raised() {
     let changes = "clients.count=300 queues.layout=per-client";
     small("run", changes, "")
@@ -119,6 +120,7 @@ fn a_deleted_binding_shows_as_unroutable_and_a_strangers_message_is_counted_apar
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn a_failing_management_api_leaves_gaps_and_does_not_disturb_the_load() {
     let broker = Broker::borrow();
     let faults = [
@@ -187,6 +189,7 @@ fn an_exceeded_fd_limit_gives_no_refusal_and_no_headroom() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn two_thousand_publishers_spread_their_sends_over_the_second() {
     let changes = "clients.count=2000 publishers.count=2000 messages.persistent=false load.rate_per_client=1 load.warmup=1s load.duration=5s measure.interval=250ms";
     let ended = small("run", changes, "").ends_with(0);

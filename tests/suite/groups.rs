@@ -72,6 +72,7 @@ fn each_group_has_its_own_figures_in_every_output_on_one_machine_or_two() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn a_plan_and_a_search_vary_only_the_group_that_is_named() {
     let broker = Broker::borrow();
     let flags = format!("{} --set load.duration=500ms --set group.invoices.consumers.poison_share=0", broker.flags());

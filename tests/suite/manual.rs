@@ -183,7 +183,7 @@ fn the_commands_that_the_docs_and_the_help_show_are_accepted() {
         }
         invocation.command.stdin(Stdio::null());
         let ended = invocation.start().wait();
-        let reached_its_input = ["refused", "open files", "budget", "does not fit"]
+        let reached_its_input = ["refused", "open files", "budget", "does not fit", "add --mqtt-url"]
             .iter()
             .any(|sign| (ended.stderr.clone() + &ended.stdout).contains(sign));
         assert!(ended.code == Some(0) || reached_its_input, "queuecost {command}\n{}", ended.stderr);

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use itertools::iproduct;
+use rustix::process::Signal;
 
 use crate::fixture::{Broker, Ended, queuecost, small};
 
@@ -107,13 +108,14 @@ fn each_clients_processes_queue_and_descriptor_agree_with_rabbitmqctl_and_proc()
     let broker = Broker::start();
     let processes = || broker.control(&["eval", "erlang:system_info(process_count)."]).trim().parse::<f64>().unwrap();
     for (session, processes_each) in [("mqtt.qos=1", 3.0), ("mqtt.qos=0 mqtt.session=clean", 1.0)] {
-        let changes = format!("{LOAD} load.duration=8s clients.count=300 measure.settle=1s {BOTH} {session}");
+        let changes = format!("{LOAD} load.duration=100s clients.count=300 measure.settle=1s {BOTH} {session}");
         let mut running = small("run", &changes, &broker.mqtt_flags()).start();
         let vhost = running.vhost();
         running.await_line("loaded");
         let descriptors = std::fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().count() as f64;
         let (live, queues) = (processes(), broker.control(&["list_queues", "-p", &vhost, "-s", "name"]));
-        let (ended, ours) = (running.ends_with(0), format!("mqtt-subscription-{vhost}."));
+        running.signal(Signal::INT);
+        let (ended, ours) = (running.ends_with(130), format!("mqtt-subscription-{vhost}."));
         let summary = ended.summary();
         assert_eq!(queues.lines().filter(|name| name.starts_with(&ours)).count(), 300);
         summary.has(&[("connected.queues", 300), ("connected.connections", 302), ("connected.channels", 0)]);

@@ -128,6 +128,7 @@ fn an_alarm_fails_the_run_and_what_never_arrived_ranks_slowest() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn the_gap_in_service_is_the_outages_whatever_the_traffic_and_runs_to_the_end_if_service_never_returns() {
     let outage = "queues.layout=per-client clients.count=2 load.warmup=0s outage={at='1s',duration='2s',kill=true}";
     let sparse = small("run", &format!("{outage} load.rate=0.08 load.duration=30s"), "").start();

@@ -248,6 +248,7 @@ fn abandoned_queues_pile_up_unless_they_expire() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn a_restart_keeps_persistent_messages_and_probes_count_series() {
     let base = "queues.layout=per-client consumers.per_queue=0 backlog.messages=100 operations.restart=true operations.probes=true";
     let ended = small("run", base, "--sweep messages.persistent=true,false").ends_with(0);
@@ -259,6 +260,7 @@ fn a_restart_keeps_persistent_messages_and_probes_count_series() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn quorum_queues_keep_all_that_was_confirmed_when_a_node_is_killed() {
     let changes = format!(
         "{} broker.nodes=3 queues.type=quorum queues.count=3 publishers.count=3 outage={{node=2,at='1s',duration='1s',kill=true}} load.expect_overload=true",
@@ -277,6 +279,7 @@ fn quorum_queues_keep_all_that_was_confirmed_when_a_node_is_killed() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn search_lands_just_under_what_the_consumers_can_do() {
     // 4 workers at 20 ms do 200 a second.
     let changes =
@@ -287,6 +290,7 @@ fn search_lands_just_under_what_the_consumers_can_do() {
 }
 
 #[test]
+#[ignore = "takes long: make test-all"]
 fn plan_predicts_processes_and_fds_and_refits_without_a_broker() {
     let changes = "queues.layout=per-client messages.persistent=false load.rate=300 load.warmup=0s load.duration=1s measure.settle=200ms";
     // A classic queue confirms its second transient message and only then opens a file for it. A third proves it open.

@@ -153,8 +153,9 @@ fn series(&Traffic { group: run, depth_per_queue }: &Traffic, statistics: &Stati
         add(processes, 1, if classic { reported } else { reports_per_s }, Rates::None);
         add(processes, 3, reported * depth_per_queue.min(1.0), Rates::None);
         add(processes, 2, reported * f64::from(classic && persistent), Rates::None);
-        add(queues * publishers.min(1.0), 1, reported, Rates::Basic);
-        add(queues * publishers.min(1.0), 1, reported, Rates::Detailed);
+        let published_to = if run.has_mqtt_publishers() { 0.0 } else { queues };
+        add(published_to, 1, reported, Rates::Basic);
+        add(published_to, 1, reported, Rates::Detailed);
         // The plugin fails to see that two samples of deliveries are equal, so from the first one on it keeps them all.
         add(queues * (rate * channels_each * HORIZON_S).min(1.0), 8, f64::INFINITY, Rates::Basic);
         let delivered = reports_per_s.min(if stream { rate } else { rate / channels_each.max(1.0) });

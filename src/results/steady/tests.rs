@@ -94,6 +94,9 @@ fn each_kind_of_object_has_its_own_series() {
     mqtt.shape.exclusive_queues = 100;
     assert_near(words(&mqtt, 104.0), connections + publishers + 100.0 * 7.0);
 
+    (mqtt.settings["publishers"], mqtt.shape.channels) = (json!({ "protocol": "mqtt" }), 0);
+    assert_near(words(&mqtt, 102.0), connections);
+
     let mut replies = busy(json!({ "reply": {} }));
     (replies.shape.queues, replies.shape.exclusive_queues) = (102, 2);
     replies.queue_shares = vec![crate::results::QueueShare { queues: 100, share: 0.01 }];
@@ -107,10 +110,10 @@ fn a_series_that_changes_now_and_then_keeps_a_sample_for_each_change_and_each_pa
     (sparse.shape.consumers, sparse.shape.channels, sparse.shape.connections) = (200, 200, 0);
     let basic = vec![Retention { age_s: 910.0, step_s: 5.0 }];
     sparse.broker.statistics = Some(Statistics { basic, ..Statistics::default() });
-    assert_near(words(&sparse, 300.0), 100.0 * (0.25 * 12.0 + 14.0) + 200.0 * (0.125 * 12.0 + 14.0));
+    assert_near(words(&sparse, 300.0), 100.0 * (2.0 * 0.25 * 12.0 + 14.0) + 200.0 * (0.125 * 12.0 + 14.0));
     // A quorum queue's own tick changes its work.
     sparse.settings["queues"] = json!({ "type": "quorum" });
-    assert_near(words(&sparse, 300.0), 100.0 * (7.0 + 14.0) + 200.0 * (0.125 * 12.0 + 14.0));
+    assert_near(words(&sparse, 300.0), 100.0 * (7.0 + 0.25 * 12.0 + 14.0) + 200.0 * (0.125 * 12.0 + 14.0));
 }
 
 #[test]
