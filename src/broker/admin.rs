@@ -208,7 +208,11 @@ impl Admin {
     }
 
     pub async fn bind(&self, topology: &Topology, bindings: Range<u32>) -> Result<()> {
-        self.each(bindings, async |_, channel, index| bind(channel, &topology.binding(index)).await).await
+        self.each(bindings, async |_, channel, index| match topology.is_bound_by_subscriber(index) {
+            true => Ok(()),
+            false => bind(channel, &topology.binding(index)).await,
+        })
+        .await
     }
 
     pub async fn count(&self, queues: u32, name: impl Fn(u32) -> String) -> Result<Count> {

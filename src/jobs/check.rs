@@ -77,6 +77,7 @@ fn describe_group(group: &Topology) -> impl Iterator<Item = (&'static str, Strin
         Some(format!("; the busiest is {id}, with {:.2}% of the traffic", 100.0 * most / weights.iter().sum::<f64>()))
     });
     let (channels, consumers) = (counted(shape.channels, "channel"), counted(shape.consumers, "consumer"));
+    let kind = if group.has_only_mailboxes() { "mailboxes".to_owned() } else { group.queues.kind.to_string() };
     let gateways = group.gateway.as_ref().map(|gateway| {
         ("gateways", format!("{}, with {}", gateway.count, counted(needs.gateway_clients, "connection")))
     });
@@ -87,7 +88,7 @@ fn describe_group(group: &Topology) -> impl Iterator<Item = (&'static str, Strin
         .into_iter()
         .chain([
             ("clients", format!("{}{weighted}{}", count(shape.clients), busiest.unwrap_or_default())),
-            ("queues", format!("{} {}, such as {}{churned}", count(shape.queues), group.queues.kind, binding.queue)),
+            ("queues", format!("{} {kind}, such as {}{churned}", count(shape.queues), binding.queue)),
             ("bindings", format!("{} on a {exchange} exchange, such as {:?}", count(shape.bindings), binding.key)),
             ("connections", format!("{}, with {channels} and {consumers}", count(needs.connections()))),
             ("messages", group.messages().map_or("as many as the broker takes".to_owned(), count)),

@@ -177,7 +177,8 @@ pub fn table(comparison: &Comparison) -> Option<Table> {
         let estimated = steady && scenarios.iter().any(estimated);
         let label = if estimated { format!("{label} (estimate)") } else { label.clone() };
         let tone = if index == 0 || (steady && comparison.private()) { Tone::Headline } else { Tone::Plain };
-        push(tone, &label, Some(metric), &|scenario| {
+        let is_fate = matches!(metric, Metric::Figure(OfflineWaiting | OfflineDropped));
+        push(tone, &label, Some(metric).filter(|_| !is_fate), &|scenario| {
             scenario.shown_estimate(metric).map_or(ABSENT.to_owned(), |figure| format::estimate(figure, metric.unit()))
         });
         if estimated {

@@ -14,6 +14,12 @@ impl Topology {
         format!("{}.{}", self.client_id_prefix, self.chosen_queue_name(queue))
     }
 
+    /// Whether an MQTT consumer subscribes before any message comes. The broker would replace a binding of ours then.
+    pub fn is_bound_by_subscriber(&self, queue: u32) -> bool {
+        let is_read = self.consumers.per_queue > 0 && !self.clients.is_offline(queue);
+        self.mqtt_consumers.is_some() && self.backlog.is_none() && is_read
+    }
+
     /// What the names of the group's queues start with.
     pub(super) fn session_queue_prefix(&self) -> String {
         format!("{}{}.{}", mqtt::QUEUE_PREFIX, self.client_id_prefix, self.prefix)

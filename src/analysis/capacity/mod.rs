@@ -144,6 +144,9 @@ fn noise(gauge: Gauge) -> Noise {
     Noise { relative, floor, drift, bias: 0.0 }
 }
 
+/// A gateway has no garbage collector, so its memory wanders far less than a node's.
+const GATEWAY_MEMORY_NOISE: Noise = Noise { relative: 0.01, floor: 0.25 * MIB, drift: 0.05, bias: 0.0 };
+
 /// The same for steady memory, with the estimator's own margin.
 fn steady_noise(runs: &[&Run]) -> Noise {
     let margins = runs.iter().filter_map(|run| run.steady().ok()).map(|steady| steady.high / steady.bytes - 1.0);
@@ -210,10 +213,11 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
 
 fn forecasts(runs: &[&Run], clients: u64, steady: bool) -> IndexMap<Metric, Forecast> {
     let forecast = |metric: &Metric| {
+        let of_gateways = |noise| Forecast::of(runs, noise, clients, |run| metric.read(run));
         let (scope, gauge) = match *metric {
             Metric::Gauge(scope, gauge) => (scope, gauge),
-            Metric::Figure(Figure::GatewayPeakRss) => (Scope::Peak, Gauge::MemoryRssBytes),
-            Metric::Figure(Figure::GatewayFileDescriptors) => (Scope::Peak, Gauge::FileDescriptors),
+            Metric::Figure(Figure::GatewayPeakRss) => return of_gateways(GATEWAY_MEMORY_NOISE),
+            Metric::Figure(Figure::GatewayFileDescriptors) => return of_gateways(noise(Gauge::FileDescriptors)),
             _ => return None,
         };
         let resident = matches!(gauge, Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes);
