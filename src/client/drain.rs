@@ -74,6 +74,33 @@ mod tests {
     }
 
     #[test]
+    fn a_drain_ends_when_every_copy_has_met_an_end_and_any_end_is_progress() {
+        let keys = "backlog.messages = 1000\nconsumers.per_queue = 3\nqueues.type = 'stream'";
+        let ends = |second: u64, counted: &mut Counters| {
+            (counted.refused, counted.for_offline, counted.dead_lettered, counted.acked) = (100, 200, 2090, second);
+        };
+        assert_eq!(ends_at(keys, ends), 10);
+        let progress: [fn(u64, &mut Counters); 3] = [
+            |second, counted| counted.dead_lettered = second.min(30),
+            |second, counted| counted.failed = second.min(30),
+            |second, counted| counted.in_hand = u64::from(second <= 30),
+        ];
+        assert_eq!(progress.map(|count| ends_at(keys, count)), [30 + 16; 3]);
+    }
+
+    #[test]
+    fn after_a_crash_it_waits_for_what_will_be_delivered_again() {
+        let crashed = |second: u64, counted: &mut Counters| {
+            (counted.acked, counted.crashes, counted.duplicated) = (1000, 1, second.min(4));
+        };
+        assert_eq!(ends_at("consumers.downtime = '2600ms'", crashed), 4 + 4);
+        let working = |second, counted: &mut Counters| {
+            (counted.acked, counted.crashes, counted.in_hand) = (1000, 1, u64::from(second < 9));
+        };
+        assert_eq!(ends_at("", working), 9 + 2);
+    }
+
+    #[test]
     fn a_ttl_does_not_shorten_the_wait_for_a_broker_that_pauses() {
         let keys = "queues.message_ttl = '1h'\nbacklog.messages = 1000";
         assert_eq!(ends_at(keys, |second, counted| counted.acked = if second < 6 { 100 } else { 1000 }), 6);

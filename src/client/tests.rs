@@ -1,5 +1,8 @@
 //! Clients on a fake clock and a fake connection.
 
+mod consuming;
+mod publishing;
+
 use std::sync::Arc;
 
 use super::message::Message;
@@ -18,6 +21,8 @@ const OUTAGE: &str = "[load]\n[outage]\nduration = '10s'";
 #[derive(Default)]
 struct Recorder {
     said: Vec<String>,
+    /// The last command, in full.
+    last: String,
     waiting_bytes: usize,
 }
 
@@ -27,6 +32,7 @@ impl Link for Recorder {
     }
 
     fn send(&mut self, command: Command) {
+        self.last = format!("{command:?}");
         self.said.push(match command {
             Command::Open { channel, .. } => format!("open {channel}"),
             Command::Subscribe { queue, .. } => format!("subscribe {queue}"),
@@ -76,7 +82,11 @@ impl<R: Role> Rig<R> {
     /// One client's traffic on one queue, `q`. The client has begun to connect.
     fn new(settings: &str, role: impl FnOnce(&Topology) -> R) -> Self {
         let text = format!("clients.count = 1\nqueues = {{ layout = 'single', name = 'q' }}\n{settings}");
-        let topology = Topology::new(&scenario(&text), None, 1);
+        Self::of(&text, role)
+    }
+
+    fn of(text: &str, role: impl FnOnce(&Topology) -> R) -> Self {
+        let topology = Topology::new(&scenario(text), None, 1);
         let (client, shared) = (Client::new(role(&topology), 0), Shared::new(topology, RUN));
         shared.set_window(0..1000 * MS);
         let mut rig = Self { client, shared, tally: Tally::default(), link: Recorder::default(), now_ns: 0 };
@@ -116,6 +126,12 @@ impl<R: Role> Rig<R> {
         }
         self.now_ns = ms * MS;
         said.join("; ")
+    }
+
+    /// How many times were recorded, and the longest in milliseconds.
+    fn timed(&self, timing: Timing) -> (u64, u64) {
+        let times = self.tally.histograms.get(&timing);
+        times.map_or((0, 0), |times| (times.0.len(), times.quantile_ms(1.0).unwrap().round() as u64))
     }
 
     fn error(&self) -> String {

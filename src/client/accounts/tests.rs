@@ -242,3 +242,53 @@ fn offline_clients_and_mailboxes_explain_no_more_than_their_own_messages() {
     assert_eq!(unconsumed(&mailboxes, 0, holding(0)), [0, 0, 100, 0]);
     assert_eq!(unconsumed(&format!("{mailboxes}\n[load]\n[outage]"), 0, holding(0)), [0, 0, 30, 70]);
 }
+
+/// The accounts of 1000 messages that were confirmed and are all missing, with no count from the broker.
+fn missing(keys: &str, change: impl FnOnce(&mut Report, &mut Evidence)) -> (Accounts, Vec<Removal>) {
+    let (topology, mut report, mut evidence) =
+        (Topology::new(&scenario(keys), None, 1), Report::default(), Evidence::default());
+    (report.tally.counters.published, report.unsettled.accepted) = (1000, 1000 * topology.copies());
+    change(&mut report, &mut evidence);
+    report.accounts(&topology, Some(&evidence))
+}
+
+#[test]
+fn expiry_explains_only_a_queue_that_is_gone_and_stood_unused_for_long_enough() {
+    for (consumers, absent, elapsed_s, dropped) in [(0, 1, 60, 1000), (0, 0, 60, 0), (0, 1, 59, 0), (1, 1, 60, 0)] {
+        let keys = format!("queues.expires = '60s'\nconsumers.per_queue = {consumers}");
+        let (accounts, removals) =
+            missing(&keys, |_, it| (it.absent_queues, it.elapsed) = (absent, Duration::from_secs(elapsed_s)));
+        assert_eq!((accounts.dropped, removals.len() as u64), (dropped, dropped.min(1)));
+        assert!(removals.iter().all(|removal| removal.own && removal.limit == "a queue expiry of 1m"), "{removals:?}");
+    }
+}
+
+#[test]
+fn a_limit_explains_no_more_than_the_faults_can_have_brought_to_it() {
+    let faults = |report: &mut Report, _: &mut Evidence| {
+        let counters = &mut report.tally.counters;
+        (counters.crashes, counters.reconnects, counters.timeouts, counters.failed) = (4, 3, 2, 5);
+        (counters.delivered, counters.acked, counters.duplicated, counters.deduplicated) = (20, 7, 4, 2);
+    };
+    let dropped = |keys: &str| missing(&format!("consumers.per_connection = 3\n{keys}"), faults).0.dropped;
+    // 23 channels were lost, with 10 messages on each, and 5 messages failed. The consumers left 7 unfinished.
+    let limit = |times| format!("queues.type = 'quorum'\nqueues.arguments.x-delivery-limit = {times}");
+    assert_eq!([8, 9].map(|times| dropped(&limit(times))), [235 / 9, 0]);
+    assert_eq!(dropped("queues.max_length = 10"), 235 + 7);
+    assert_eq!(dropped("queues.max_length = 10\nconsumers.prefetch = 0"), 990);
+    assert_eq!(dropped("queues = { layout = 'fanout', count = 3, max_length = 990 }"), 30);
+}
+
+#[test]
+fn without_confirms_a_missing_message_is_not_lost_and_a_silent_refusal_is_not_counted_by_the_broker() {
+    let keys = "publishers.confirm_window = 0\nqueues = { max_length = 10, overflow = 'reject-publish' }";
+    let (accounts, _) = missing(keys, |report, evidence| {
+        (report.removable.overflowed, report.unsettled.unconfirmed, report.tally.counters.published) = (600, 50, 1050);
+        (evidence.discarded, evidence.in_queues) = (Some(Discards::default()), 10);
+    });
+    assert_eq!((accounts.remaining, accounts.dropped, accounts.unconfirmed, accounts.lost), (10, 600, 440, 0));
+    let (all_there, _) = missing("queues = { layout = 'fanout', count = 2 }", |report, evidence| {
+        (report.unsettled.accepted, report.unsettled.unconfirmed, evidence.in_queues) = (1500, 500, 9000);
+    });
+    assert!(all_there.balanced() && all_there.remaining == 2000);
+}
