@@ -8,7 +8,8 @@ set -eu
 binary=$1
 folder=$2
 shift 2
-[ $# -gt 0 ] || set -- per-client-6000 shards-32 per-client-1000 pooled-3.13 quorum-shards mostly-idle mqtt
+[ $# -gt 0 ] || set -- per-client-6000 shards-32 per-client-1000 pooled-3.13 quorum-shards mostly-idle \
+    mqtt mqtt-qos0 direct-reply
 mkdir -p "$folder"
 
 # Each design: the length of its long run, the error allowed in percent, and its arguments.
@@ -22,6 +23,9 @@ design() {
         --set messages.size=8KiB --set consumers.per_queue=2" ;;
     mostly-idle) echo "30m 15 per-client-6000 --set clients.ids=$folder/mostly-idle.csv --set load.rate=10" ;;
     mqtt) echo "30m 15 per-client-6000 --set consumers.protocol=mqtt --set clients.count=2000 --set load.rate=100" ;;
+    mqtt-qos0) echo "30m 15 per-client-6000 --set consumers.protocol=mqtt --set clients.count=2000 --set load.rate=100 \
+        --set mqtt.qos=0 --set mqtt.session=clean" ;;
+    direct-reply) echo "30m 15 single-queue --set reply.via=direct --set publishers.count=1000 --set load.rate=100" ;;
     *) echo "error: there is no design called $1" >&2 && exit 2 ;;
     esac
 }
