@@ -5,7 +5,7 @@ use super::comparison::ScenarioRuns;
 use super::gate::{Gate, Judgement, Verdict};
 use super::thresholds::Check;
 use crate::error::{Exit, Result};
-use crate::results::{Figure, Phase, Results, Run, Series, Signal, Status};
+use crate::results::{Figure, Gauge, Phase, Results, Run, Series, Signal, Status};
 
 /// A design may fail to carry this share of the planned messages.
 const TOLERATED_SHARE: f64 = 0.01;
@@ -24,6 +24,8 @@ pub enum Reason {
     Unfinished { runs: usize, planned: usize },
     Incomplete { status: Status, reasons: Vec<String> },
     NotCarried(Overload),
+    TooLarge { at_its_peak: bool, bytes: f64, watermark_bytes: f64 },
+    NeverSteady,
     Lost { messages: u64 },
     NoRateHeld { p99_ms: f64 },
     Threshold(Check),
@@ -51,7 +53,8 @@ impl Failure {
     /// Whether it is found again when these runs are set beside others.
     pub fn follows_from_a_run(&self) -> bool {
         use Reason::*;
-        matches!(self.reason, Incomplete { .. } | NotCarried(_) | Lost { .. } | NoRateHeld { .. } | Threshold(_))
+        let of_its_load = matches!(self.reason, NotCarried(_) | TooLarge { .. } | NeverSteady | Lost { .. });
+        of_its_load || matches!(self.reason, Incomplete { .. } | NoRateHeld { .. } | Threshold(_))
     }
 }
 
@@ -145,6 +148,20 @@ pub fn incomplete(scenario: &ScenarioRuns, run: &Run) -> Option<Failure> {
     (run.status != Status::Complete).then(|| Failure { subject: subject(scenario, run), reason })
 }
 
+/// Why a design does not fit in the node that its scenario describes.
+fn misfit(run: &Run) -> Option<Reason> {
+    let judged = run.has_sized_node() && !run.parts().iter().any(Run::expects_overload);
+    let watermark_bytes = run.broker.nodes.iter().find_map(|node| node.memory_bytes).filter(|_| judged)?;
+    let gauge = Gauge::MemoryUsedBytes;
+    match (run.peak_on_busiest_node(gauge)?, run.steady_on_busiest_node(gauge)) {
+        (bytes, _) if bytes > watermark_bytes => Some(Reason::TooLarge { at_its_peak: true, bytes, watermark_bytes }),
+        (_, Some(bytes)) => {
+            (bytes > watermark_bytes).then_some(Reason::TooLarge { at_its_peak: false, bytes, watermark_bytes })
+        }
+        (_, None) => Some(Reason::NeverSteady),
+    }
+}
+
 /// Why one run fails, whatever its thresholds.
 pub fn of_run(scenario: &ScenarioRuns, run: &Run) -> Vec<Failure> {
     let failure = |part: &Run, reason| {
@@ -162,6 +179,7 @@ pub fn of_run(scenario: &ScenarioRuns, run: &Run) -> Vec<Failure> {
         Some(search) if search.max_rate_per_s.is_some() => {}
         Some(search) => failures.push(failure(run, Reason::NoRateHeld { p99_ms: search.target_p99_ms })),
         None => {
+            failures.extend(misfit(run).map(|reason| failure(run, reason)));
             let unmeant = overloads(run).into_iter().filter(|(part, _)| !part.expects_overload());
             failures.extend(unmeant.map(|(part, overload)| failure(part, Reason::NotCarried(overload))));
         }

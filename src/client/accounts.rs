@@ -9,6 +9,8 @@ use crate::results::{Accounts, Discards, Removal};
 use crate::scenario::{QueueType, Span};
 use crate::topology::Topology;
 
+const BY_GATEWAY: &str = "the gateway, because their clients were offline";
+
 /// What the broker said once the clients had left.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Evidence {
@@ -47,11 +49,13 @@ impl Report {
         let span = |ms| Span(Duration::from_millis(ms));
         let mut limits = Vec::new();
         if topology.drops_for_offline() {
-            let (limit, seen) = match topology.gateway {
-                Some(_) => ("the gateway, because their clients were offline", counters.dropped_by_gateway),
-                None => ("the broker, because an offline client with a clean session has no queue", u64::MAX),
+            let for_offline = self.unsettled.for_offline;
+            let (limit, messages) = match topology.gateway {
+                Some(_) if topology.storm.is_some() => (BY_GATEWAY, counters.dropped_by_gateway),
+                Some(_) => (BY_GATEWAY, for_offline.min(counters.dropped_by_gateway)),
+                None => ("the broker, because an offline client with a clean session has no queue", for_offline),
             };
-            limits.push(Removal { limit: limit.to_owned(), messages: self.unsettled.for_offline.min(seen), own: true });
+            limits.push(Removal { limit: limit.to_owned(), messages, own: true });
         }
         if topology.has_only_mailboxes() {
             // Without the broker's count, a fault that the scenario asked for is the likelier cause.

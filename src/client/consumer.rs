@@ -7,6 +7,7 @@ use super::link::{Closure, Command, Delivery, Event, Link, Publish};
 use super::message::{Head, Message};
 use super::prefetch::{Batch, Job, PrefetchBuffer};
 use super::role::{Context, Next, RETRY_PAUSE_NS, Role};
+use super::storm::Absence;
 use super::work::{self, NOISY_CLIENT};
 use crate::agenda::Agenda;
 use crate::error::{Error, Result};
@@ -104,6 +105,11 @@ enum Plan {
     Return,
 }
 
+pub enum ConsumerOrder {
+    Subscribe,
+    Storm(Absence),
+}
+
 pub struct Consumers {
     consumers: Vec<Consumer>,
     /// Each with its consumer's index and life.
@@ -113,6 +119,9 @@ pub struct Consumers {
     behind: usize,
     new_since_connecting: u32,
     crashed: bool,
+    /// A storm that is about to drop the connection, and one that has.
+    coming_storm: Option<Box<Absence>>,
+    storm: Option<Box<Absence>>,
 }
 
 fn channel_of(index: usize) -> u16 {
@@ -136,7 +145,16 @@ impl Consumers {
         let consumers: Vec<_> = sources.map(consumer).collect();
         let wanted = if subscribe { State::Consuming } else { State::Open };
         let (behind, plans) = (consumers.len(), Agenda::new());
-        Self { consumers, plans, wanted, behind, new_since_connecting: 0, crashed: false }
+        Self {
+            consumers,
+            plans,
+            wanted,
+            behind,
+            new_since_connecting: 0,
+            crashed: false,
+            coming_storm: None,
+            storm: None,
+        }
     }
 
     fn open(&mut self, index: usize, cx: &mut Context<impl Link>) {
@@ -170,11 +188,14 @@ impl Consumers {
         if state == State::Away {
             consumer.life += 1;
             cx.tally.counters.in_hand -= std::mem::take(&mut consumer.channel).in_hand;
-            if was_consuming && !self.crashed {
+            if was_consuming && !self.crashed && self.storm.as_ref().is_none_or(|storm| storm.is_over()) {
                 consumer.away_since_ns = Some(cx.now_ns);
             }
         } else if state == State::Consuming {
             consumer.away_since_ns.take().inspect(|since_ns| cx.tally.window.note_gap(*since_ns, cx.now_ns));
+        }
+        if let Some(storm) = self.storm.as_mut().filter(|storm| !storm.is_over() && self.behind == 0) {
+            storm.end(cx.now_ns, cx.tally);
         }
     }
 
@@ -354,6 +375,7 @@ impl Consumers {
         if window.contains(&message.planned_ns) {
             tally.time(Timing::Completion, end_ns.saturating_sub(message.planned_ns));
         }
+        self.storm.iter().for_each(|storm| storm.note_processed(message, end_ns, tally));
         consumer.messages += 1;
         consumer.channel.hung |= settings.hang_after.is_some_and(|after| consumer.messages == u64::from(after));
         self.new_since_connecting = self.new_since_connecting.wrapping_add(1);
@@ -403,15 +425,18 @@ impl Consumers {
 }
 
 impl Role for Consumers {
-    /// To subscribe.
-    type Order = ();
+    type Order = ConsumerOrder;
     const NAME: &str = "consumer";
 
     fn connected(&mut self, cx: &mut Context<impl Link>) {
         (0..self.consumers.len()).for_each(|index| self.open(index, cx));
     }
 
-    fn obey(&mut self, (): (), cx: &mut Context<impl Link>) {
+    fn obey(&mut self, order: ConsumerOrder, cx: &mut Context<impl Link>) {
+        if let ConsumerOrder::Storm(absence) = order {
+            cx.tally.counters.storm_dropped += 1;
+            return self.coming_storm = Some(absence.into());
+        }
         self.wanted = State::Consuming;
         self.behind = self.consumers.iter().filter(|consumer| consumer.state < State::Consuming).count();
         (0..self.consumers.len()).for_each(|index| self.subscribe_if_wanted(index, cx));
@@ -450,6 +475,9 @@ impl Role for Consumers {
                 self.carry_out(index, plan, due_ns, cx);
             }
         }
+        if let Some(storm) = self.coming_storm.take() {
+            return Ok(Next::Away { until_ns: self.storm.insert(storm).return_ns });
+        }
         if self.crashed {
             return Ok(Next::Crash { downtime_ns: cx.shared.topology.consumers.downtime.as_ns() });
         }
@@ -475,6 +503,10 @@ impl Role for Consumers {
                 cx.tally.workers.push(Worker { queue, messages: *messages, busy_s: *busy_ns as f64 / 1e9 / at_once });
             }
         }
+    }
+
+    fn due_back_ns(&self) -> Option<u64> {
+        self.storm.as_ref().filter(|storm| !storm.is_over()).map(|storm| storm.return_ns)
     }
 
     fn is_ready(&self) -> bool {

@@ -18,6 +18,7 @@ mod publisher;
 mod requests;
 mod role;
 mod session;
+mod storm;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ mod work;
 
 pub use accounts::Evidence;
 pub use churn::Visitor;
-pub use consumer::{Consumers, Source};
+pub use consumer::{ConsumerOrder, Consumers, Source};
 pub use drain::Drain;
 pub use link::{Closure, Command, Delivery, Event, Link, Publish};
 pub use message::{HEAD_BYTES, Head, client_of};
@@ -34,4 +35,5 @@ pub use pace::{Pace, Schedule};
 pub use publisher::{Pacing, Publisher};
 pub use role::{Context, Role, Shared};
 pub use session::{Client, no_handshake};
+pub use storm::Absence;
 pub use tally::{Counters, Report, Tally, Window};

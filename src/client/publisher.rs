@@ -152,11 +152,15 @@ impl Publisher {
     fn answer(&mut self, tag: u64, multiple: bool, fate: Option<Fate>, cx: &mut Context<impl Link>) {
         let end = tag.saturating_sub(self.answered).min(self.pending.len() as u64) as usize;
         let start = if multiple { 0 } else { end.saturating_sub(1) };
-        let mut count = 0;
+        let (mut count, window) = (0, cx.shared.window());
         for message in self.pending.range_mut(start..end).filter_map(Option::take) {
             count += 1;
-            if let Some(fate) = fate {
-                cx.shared.ledger.note_fate(message, fate);
+            match fate {
+                Some(fate) => cx.shared.ledger.note_fate(message, fate),
+                None if window.contains(&message.planned_ns) => {
+                    cx.tally.time(Timing::Confirm, cx.now_ns - message.planned_ns)
+                }
+                None => {}
             }
         }
         while self.pending.pop_front_if(|message| message.is_none()).is_some() {

@@ -70,6 +70,10 @@ pub enum Next {
     Crash {
         downtime_ns: u64,
     },
+    /// Drops the connection at once, and makes another at this time.
+    Away {
+        until_ns: u64,
+    },
     LogOut,
 }
 
@@ -90,6 +94,10 @@ pub trait Role: Send + 'static {
     fn disconnected(&mut self, _cx: &mut Context<impl Link>) {}
     /// Hands in what it has counted.
     fn finish(&mut self, cx: &mut Context<impl Link>);
+    /// When it is due back from a storm, until it is back. Till then a connection that fails is tried again.
+    fn due_back_ns(&self) -> Option<u64> {
+        None
+    }
     /// It has set itself up, and carried out its last order.
     fn is_ready(&self) -> bool;
 }

@@ -6,8 +6,11 @@ use crate::error::{Error, Result};
 
 const SECOND_NS: u64 = 1_000_000_000;
 const CONNECT_DEADLINE_S: u64 = 20;
-/// How long a client keeps trying the nodes in turn, beyond the outage's own length.
+/// How long a client keeps trying the nodes in turn, beyond an outage's own length.
 const RECONNECT_DEADLINE_NS: u64 = 120 * SECOND_NS;
+/// After a storm a client waits this long to try again, and twice as long each further time.
+const FIRST_BACKOFF_NS: u64 = SECOND_NS;
+const LONGEST_BACKOFF_NS: u64 = 16 * SECOND_NS;
 const CLOSE_DEADLINE_NS: u64 = 5 * SECOND_NS;
 /// Heartbeats are looked at twice in their period; this many halves of silence mean that the broker is gone.
 const SILENT_TICKS_ALLOWED: u8 = 4;
@@ -60,13 +63,15 @@ pub struct Client<R> {
     /// The node that it prefers, and how many it has tried since it was last connected.
     node: usize,
     tries: usize,
+    backoff_ns: u64,
     first_try_ns: u64,
     leaving: bool,
 }
 
 impl<R: Role> Client<R> {
     pub fn new(role: R, node: usize) -> Self {
-        Self { role, state: State::New, deadline_ns: Some(0), node, tries: 0, first_try_ns: 0, leaving: false }
+        let (state, backoff_ns) = (State::New, FIRST_BACKOFF_NS);
+        Self { role, state, deadline_ns: Some(0), node, tries: 0, backoff_ns, first_try_ns: 0, leaving: false }
     }
 
     /// When `advance` is next needed, if no event comes before.
@@ -160,6 +165,11 @@ impl<R: Role> Client<R> {
                 self.role.disconnected(cx);
                 self.enter(State::Crashing { downtime_ns }, cx.now_ns + CLOSE_DEADLINE_NS);
             }
+            Ok(Next::Away { until_ns }) => {
+                self.role.disconnected(cx);
+                cx.tally.counters.reconnects += 1;
+                self.go_away(until_ns.saturating_sub(cx.now_ns), cx);
+            }
             Ok(Next::LogOut) => {
                 cx.link.send(Command::LogOut);
                 self.enter(State::LoggingOut, cx.now_ns + CLOSE_DEADLINE_NS);
@@ -177,8 +187,21 @@ impl<R: Role> Client<R> {
         self.enter(State::Away, cx.now_ns + if self.leaving { 0 } else { for_ns });
     }
 
-    /// Only when the scenario stops a node is there any reason to.
+    /// Waits to try again, if it is coming back from a storm and has not yet given up.
+    fn back_off(&mut self, cx: &mut Context<impl Link>) -> bool {
+        let Some(due_ns) = self.role.due_back_ns() else { return false };
+        cx.tally.counters.storm_failed_connects += 1;
+        let pause_ns = self.backoff_ns;
+        (self.tries, self.backoff_ns) = (self.tries + 1, LONGEST_BACKOFF_NS.min(2 * pause_ns));
+        self.go_away(pause_ns, cx);
+        cx.now_ns < due_ns + RECONNECT_DEADLINE_NS
+    }
+
+    /// Only after a storm, or when the scenario stops a node, is there any reason to.
     fn try_next_node(&mut self, error: Error, cx: &mut Context<impl Link>) {
+        if self.back_off(cx) {
+            return;
+        }
         match &cx.shared.topology.run.outage {
             Some(outage) if cx.now_ns - self.first_try_ns < outage.duration.as_ns() + RECONNECT_DEADLINE_NS => {
                 self.tries += 1;
@@ -195,6 +218,9 @@ impl<R: Role> Client<R> {
     /// A connection that fails ends the run, unless the scenario stops a node.
     fn recover(&mut self, error: Error, pause_ns: u64, cx: &mut Context<impl Link>) {
         self.role.disconnected(cx);
+        if self.back_off(cx) {
+            return;
+        }
         if cx.shared.topology.run.outage.is_none() {
             return self.end(Some(error), cx);
         }

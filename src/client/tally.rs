@@ -62,6 +62,12 @@ counts! {
         crashes: saturating_add,
         timeouts: saturating_add,
         reconnects: saturating_add,
+        storm_dropped: saturating_add,
+        storm_returned: saturating_add,
+        storm_failed_connects: saturating_add,
+        /// From the end of a storm's time away until the last connection was back, and had caught up.
+        storm_reconnect_ns: max,
+        storm_recovery_ns: max,
         churned: saturating_add,
         abandoned: saturating_add,
         blocked_ns: max,

@@ -2,6 +2,7 @@
 
 mod consuming;
 mod publishing;
+mod storms;
 
 use std::sync::Arc;
 

@@ -19,7 +19,7 @@ use super::running::{CONNECTING_AT_ONCE, Clients, Running, close};
 use super::thread::LoadThread;
 use super::timer::Clock;
 use crate::client::{self, Client, ClientOrder, Consumers, Counters, Drain, Pace, Pacing, Publisher, Report, Role};
-use crate::client::{Schedule, Shared, Source, Tally, Visitor};
+use crate::client::{Absence, ConsumerOrder, Schedule, Shared, Source, Tally, Visitor};
 use crate::error::{Error, Result};
 use crate::protocol::amqp::Amqp;
 use crate::protocol::mqtt::{Mqtt, Session};
@@ -214,8 +214,10 @@ impl Generator {
         if self.subscribed.replace(true) {
             return Ok(());
         }
-        let answers: Vec<_> = self.consumers.borrow().iter().map(|consumers| consumers.order(())).collect();
-        for answer in answers {
+        let order = |consumers: &Running<Consumers>| consumers.order(ConsumerOrder::Subscribe);
+        let answers: Vec<_> = self.consumers.borrow().iter().map(order).collect();
+        // One that a storm has dropped subscribes when it is back.
+        for answer in answers.into_iter().filter(|_| self.shared.topology.storm.is_none()) {
             self.ready(answer).await?;
         }
         Ok(())
@@ -264,7 +266,13 @@ impl Generator {
             self.send(messages, Some(pace), Pacing::Planned { catch_up_ns: load.catch_up.as_ns() }).await;
         };
         let (churn, adding) = (self.churn(window.start), self.add_consumers(window.start));
-        let (.., added, subscribed) = tokio::join!(sending, self.watch_own_cost(), churn, adding, self.subscribe());
+        let subscribing = async {
+            // A storm that comes as the load starts must find the backlog whole.
+            self.sleep_until(if self.shared.topology.storm.is_some() { start_ns } else { 0 }).await;
+            self.subscribe().await
+        };
+        let (storm, own_cost) = (self.storm(window.start), self.watch_own_cost());
+        let (.., added, subscribed) = tokio::join!(biased; storm, sending, own_cost, churn, adding, subscribing);
         added.and(subscribed)
     }
 
@@ -309,6 +317,22 @@ impl Generator {
             present += addition.per_queue;
         }
         Ok(())
+    }
+
+    /// Lasts until every connection that it dropped is back.
+    async fn storm(&self, from_ns: u64) {
+        let Some(storm) = &self.shared.topology.storm else { return };
+        let at_ns = from_ns + storm.at.as_ns();
+        self.sleep_until(at_ns).await;
+        let connections = self.consumers.borrow().len();
+        let mut dropped = 0;
+        for (index, absence) in Absence::all(storm, at_ns, connections) {
+            drop(self.consumers.borrow()[index].order(ConsumerOrder::Storm(absence)));
+            dropped += 1;
+        }
+        while self.counters().storm_returned < dropped {
+            sleep(DRAIN_POLL).await;
+        }
     }
 
     async fn churn(&self, from_ns: u64) {

@@ -32,6 +32,7 @@ fn check(workload: &Workload, goal: &SearchGoal) -> Result<()> {
             ("load.rate = \"max\"", group.mean_rate().is_none() && !alone),
             ("load.rate = 0", has_no_proportion),
             ("clients.online_share", group.clients.offline() > 0),
+            ("storm", group.storm.is_some()),
             ("churn", group.churn.is_some()),
             ("outage", group.run.outage.is_some()),
             ("measure.plateau", group.run.plateau_from.is_some()),

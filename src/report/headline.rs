@@ -79,6 +79,11 @@ const ROWS: &[(&str, Metric, When)] = &[
     ("Consumer crashes", Metric::Figure(Crashes), When::Above(0.0)),
     ("Consumer timeouts", Metric::Figure(Timeouts), When::Above(0.0)),
     ("Reconnects", Metric::Figure(Reconnects), When::Above(0.0)),
+    ("Storm: time to reconnect", Metric::Figure(StormReconnect), When::Measured),
+    ("Storm: time to recover", Metric::Figure(StormRecovery), When::Measured),
+    ("Storm: failed attempts", Metric::Figure(StormFailedConnects), When::Measured),
+    ("Time to connect p50", Metric::Timing(Connect, P50), When::Measured),
+    ("Time to connect p99", Metric::Timing(Connect, P99), When::Measured),
     ("Gap in service", Metric::Figure(ServiceGap), When::Measured),
     ("Clients that came and went", Metric::Figure(ChurnedClients), When::Measured),
     ("Abandoned queues", Metric::Figure(AbandonedQueues), When::Measured),
@@ -178,7 +183,7 @@ pub fn table(comparison: &Comparison) -> Option<Table> {
         let label = if estimated { format!("{label} (estimate)") } else { label.clone() };
         let tone = if index == 0 || (steady && comparison.private()) { Tone::Headline } else { Tone::Plain };
         let is_fate = matches!(metric, Metric::Figure(OfflineWaiting | OfflineDropped));
-        push(tone, &label, Some(metric).filter(|_| !is_fate), &|scenario| {
+        push(tone, &label, (!is_fate).then_some(metric), &|scenario| {
             scenario.shown_estimate(metric).map_or(ABSENT.to_owned(), |figure| format::estimate(figure, metric.unit()))
         });
         if estimated {

@@ -78,6 +78,12 @@ pub fn describe(Failure { subject, reason }: &Failure) -> String {
             "{subject} did not carry its load: {}. If that is the point, set load.expect_overload = true.",
             describe_overload(overload)
         ),
+        Reason::TooLarge { at_its_peak, bytes, watermark_bytes } => {
+            let when = if *at_its_peak { "at its peak: it reached" } else { "in steady state: it will reach about" };
+            let [bytes, watermark] = [bytes, watermark_bytes].map(|bytes| format::bytes(*bytes));
+            format!("{subject} does not fit in its node {when} {bytes}, and the watermark is {watermark}.")
+        }
+        Reason::NeverSteady => format!("{subject} does not level off, so it is not shown to fit in its node."),
         Reason::Lost { messages } => {
             format!("{subject} lost {} that it promised to keep.", counted(*messages, "message"))
         }

@@ -58,6 +58,11 @@ figures! {
     OfflineMessages = "offline.messages", Count, Neither, groups: Sum;
     OfflineWaiting = "offline.waiting", Count, Neither, groups: Sum;
     OfflineDropped = "offline.dropped", Count, Neither, groups: Sum;
+    /// From the end of a storm's time away until every connection was subscribed again.
+    StormReconnect = "storm.reconnect_s", Seconds, Lower, groups: Most;
+    /// From then too, until what had piled up was processed.
+    StormRecovery = "storm.recovery_s", Seconds, Lower, groups: Most;
+    StormFailedConnects = "storm.failed_connects", Count, Lower, groups: Sum;
     Replies = "reply.answered", Count, Neither, groups: Sum;
     ReplyTimeouts = "reply.timeouts", Count, Lower, groups: Sum;
     Bindings = "topology.bindings", Count, Lower;

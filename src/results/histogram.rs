@@ -23,6 +23,10 @@ pub enum Timing {
     Declare,
     /// From a request's planned send time until its publisher has the answer, or gives up.
     RoundTrip,
+    /// From the planned send time until the broker's confirm.
+    Confirm,
+    /// From when a connection was due back after a storm until it was subscribed again.
+    Connect,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Display, EnumIter)]

@@ -43,6 +43,17 @@ impl Run {
         self.peak_in(gauge, |phase| self.counts_towards_peak(phase))
     }
 
+    /// Limits are for each node, so a cluster's sum says nothing about them.
+    pub fn peak_on_busiest_node(&self, gauge: Gauge) -> Option<f64> {
+        if self.broker.nodes.len() < 2 {
+            return self.peak(gauge);
+        }
+        let samples = self.series.0.iter().filter(|row| self.counts_towards_peak(row.phase)).map(|row| &row.gauges);
+        let checkpoints = self.checkpoints.iter().filter(|checkpoint| self.counts_towards_peak(checkpoint.phase));
+        let readings = checkpoints.flat_map(|checkpoint| &checkpoint.nodes).map(|node| &node.gauges);
+        samples.chain(readings).filter_map(|gauges| gauges.get(&gauge).copied()).reduce(f64::max)
+    }
+
     pub fn counts_towards_peak(&self, phase: Phase) -> bool {
         phase > Phase::Baseline && self.undisturbed(phase)
     }

@@ -66,6 +66,11 @@ impl Run {
         self.consumer_channels() == 0 && self.shape.exclusive_queues > 0 && self.settings["mqtt"]["qos"] == 0
     }
 
+    /// Whether the scenario says how much memory its node has.
+    pub fn has_sized_node(&self) -> bool {
+        self.settings["broker"]["memory"].is_string()
+    }
+
     pub fn has_replies(&self) -> bool {
         self.settings["reply"].is_object()
     }

@@ -50,6 +50,7 @@ pub async fn check_existing(workload: &Workload, address: &Address) -> Result<()
         ("broker.config", !run.broker.config.is_empty()),
         ("broker.path", run.broker.path.is_some()),
         ("broker.tls", run.broker.tls),
+        ("broker.memory", run.broker.memory.is_some()),
     ];
     if let Some((key, _)) = private_only.into_iter().find(|(_, set)| *set) {
         return Err(Error::input(format!("`{key}` needs a private broker, and --url gives an existing one")));

@@ -45,6 +45,7 @@ fn private_spec(workload: &Workload, connections: u64, version: Version) -> Priv
         erlang_flags.push_str(" -rabbit channel_tick_interval 1000");
     }
     config.extend(workload.mqtt_prefetch().map(|prefetch| ("mqtt.prefetch".into(), prefetch.to_string())));
+    config.extend(broker.memory.map(|memory| ("total_memory_available_override_value".into(), memory.0.to_string())));
     let config = config.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
     let hashes = groups().any(|group| matches!(group.layout, Layout::Sharded(_, Routing::ConsistentHash)));
     let plugins = Vec::from_iter(hashes.then_some("rabbitmq_consistent_hash_exchange"));

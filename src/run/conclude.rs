@@ -138,11 +138,17 @@ fn record_workers(part: &mut Run, group: &Group, Tally { workers, .. }: &Tally, 
 }
 
 fn record_incidents(part: &mut Run, group: &Group, Tally { counters, .. }: &Tally) {
+    let all_back = counters.storm_dropped > 0 && counters.storm_returned == counters.storm_dropped;
+    let recovered = all_back && part.accounts.is_some() && part.still_waiting() == 0;
+    let recovery_ns = counters.storm_recovery_ns.max(counters.storm_reconnect_ns);
     for (figure, applies, value) in [
+        (Figure::StormReconnect, all_back, counters.storm_reconnect_ns as f64 / 1e9),
+        (Figure::StormRecovery, recovered, recovery_ns as f64 / 1e9),
+        (Figure::StormFailedConnects, counters.storm_dropped > 0, counters.storm_failed_connects as f64),
         (Figure::BlockedTime, counters.published > 0, counters.blocked_ns as f64 / 1e9),
         (Figure::Crashes, group.consumers.crash_after.is_some(), counters.crashes as f64),
         (Figure::Timeouts, group.run.broker.consumer_timeout.is_some(), counters.timeouts as f64),
-        (Figure::Reconnects, group.run.outage.is_some(), counters.reconnects as f64),
+        (Figure::Reconnects, group.run.outage.is_some() || group.storm.is_some(), counters.reconnects as f64),
         (Figure::Replies, group.reply.is_some(), counters.replies as f64),
         (Figure::ReplyTimeouts, group.reply.is_some(), counters.reply_timeouts as f64),
         (Figure::ChurnedClients, group.churn.is_some(), counters.churned as f64),

@@ -15,6 +15,7 @@ use crate::probe::{self, Usage};
 use crate::rabbitmq::mqtt;
 use crate::scenario::Load;
 use crate::topology::{Share, Topology};
+use crate::transport::{Endpoint, SlowLink};
 
 /// A step that names a group is for that one alone, and says which part of its whole to reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,7 +43,11 @@ fn listeners(group: &Topology, gateways: &Gateways, broker: &Address, vhost: &st
         Some(mqtt) => broker.mqtt_endpoints(mqtt.websocket, vhost).map(Arc::from),
         None => Ok(amqp.clone()),
     };
-    let consumers = if group.gateway.is_some() { gateways.endpoints[..].into() } else { of(group.mqtt_consumers)? };
+    let consumers: Arc<[_]> =
+        if group.gateway.is_some() { gateways.endpoints[..].into() } else { of(group.mqtt_consumers)? };
+    let bytes_per_s = group.consumers.bandwidth.map(|bandwidth| bandwidth.0);
+    let link = SlowLink { round_trip: group.consumers.round_trip.0, bytes_per_s };
+    let consumers = consumers.iter().map(|endpoint: &Endpoint| endpoint.behind(link)).collect();
     Ok(Listeners { publishers: of(group.mqtt_publishers)?, consumers, amqp })
 }
 

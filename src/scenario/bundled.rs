@@ -32,6 +32,8 @@ pub const ALL: &[(&str, &str)] = bundle![
     "mixed",
     "desktops",
     "request-reply",
+    "reconnect-storm",
+    "morning",
 ];
 
 /// What `run` compares when it is given nothing.

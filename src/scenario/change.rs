@@ -8,7 +8,7 @@ use super::fault::Fault;
 use crate::secrets;
 
 /// Keys that stand instead of one another: setting the first of a pair later unsets the second.
-pub const RIVALS: [(&str, &str); 13] = [
+pub const RIVALS: [(&str, &str); 15] = [
     ("clients.count", "ids"),
     ("clients.ids", "count"),
     ("messages.size", "sizes"),
@@ -20,6 +20,8 @@ pub const RIVALS: [(&str, &str); 13] = [
     ("load.steps", "rate"),
     ("load.steps", "rate_per_client"),
     ("load.steps", "duration"),
+    ("backlog.messages", "per_client"),
+    ("backlog.per_client", "messages"),
     ("broker.version", "path"),
     ("broker.path", "version"),
 ];

@@ -79,6 +79,7 @@ pub struct Group {
     pub attempts: u16,
     pub retry_delay: Option<Span>,
     pub churn: Option<Churn>,
+    pub storm: Option<Storm>,
     /// As it was written.
     pub(super) keys: Keys,
 }
@@ -181,11 +182,12 @@ impl Group {
             reply: keys.reply.clone(),
             sizes: if sizes.is_empty() { vec![WeightedSize { size, weight: 1.0 }] } else { sizes },
             persistent,
-            backlog: keys.backlog.as_ref().map(|backlog| backlog.messages),
+            backlog: keys.backlog.as_ref().map(|it| it.per_client.map_or(it.messages, |each| each * u64::from(count))),
             load: Load::new(&keys),
             attempts,
             retry_delay: keys.retry.as_ref().and_then(|retry| retry.delay).filter(|delay| *delay > Span::ZERO),
             churn: keys.churn.clone(),
+            storm: keys.storm.clone(),
             keys,
         }
     }
@@ -303,7 +305,7 @@ impl Group {
 
     /// Whether a consumer may be off its queue for a while, and give back what it held.
     pub fn consumers_drop_out(&self) -> bool {
-        self.consumers.crash_after.is_some() || self.run.broker.consumer_timeout.is_some()
+        self.consumers.crash_after.is_some() || self.storm.is_some() || self.run.broker.consumer_timeout.is_some()
     }
 
     /// The limits on its queues under these policies.
@@ -321,6 +323,7 @@ impl Group {
     pub fn expects_loss(&self) -> bool {
         let volatile = self.queues.kind == QueueType::Classic && !(self.persistent && self.queues.durable);
         let forgetful = self.consumers.ack == Ack::Auto || self.has_clean_sessions();
-        (forgetful && self.consumers.crash_after.is_some()) || (self.run.outage.is_some() && (forgetful || volatile))
+        let drops_out = self.consumers.crash_after.is_some() || self.storm.is_some();
+        (forgetful && drops_out) || (self.run.outage.is_some() && (forgetful || volatile))
     }
 }

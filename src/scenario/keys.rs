@@ -76,6 +76,7 @@ section! {
         load: Option<Load> = None,
         retry: Option<Retry> = None,
         churn: Option<Churn> = None,
+        storm: Option<Storm> = None,
         outage: Option<Outage> = None,
         operations: Operations = Operations::default(),
         broker: Broker = Broker::default(),
@@ -219,6 +220,10 @@ section! {
         deduplicate: bool = false,
         /// Consumers that join during the load.
         added: Vec<Addition> = Vec::new(),
+        /// What each connection reads in a second, at most. It really reads its socket that slowly.
+        bandwidth: Option<Size> = None,
+        /// The network's delay to the broker or gateway and back.
+        round_trip: Span = Span::ZERO,
         /// AMQP 0-9-1, or MQTT as `[mqtt]` describes it.
         protocol: Protocol = Protocol::Amqp,
         /// A WebSocket is for MQTT only.
@@ -298,6 +303,9 @@ section! {
         /// How many, over all clients.
         #[schemars(range(min = 1, max = 1_000_000_000))]
         messages: u64 = 54_000,
+        /// Instead of `messages`: how many for each client, on average.
+        #[schemars(range(min = 1, max = 1_000_000_000))]
+        per_client: Option<u64> = None,
         /// As `load.expect_overload`, for a scenario with no load.
         expect_overload: bool = false,
     }
@@ -365,6 +373,21 @@ section! {
 }
 
 section! {
+    /// Consumers' connections drop at once, with no goodbye, and come back.
+    Storm {
+        /// When, counted from the end of the warm-up.
+        at: Span = Span::seconds(5),
+        /// The share of the connections that drop.
+        #[schemars(range(min = 0.000_001, max = 1))]
+        share: f64 = 1.0,
+        /// How long until the first comes back.
+        away: Span = Span::seconds(10),
+        /// The time over which they come back, evenly. With 0, all come at once.
+        return_over: Span = Span::ZERO,
+    }
+}
+
+section! {
     /// Takes a node of the private broker away during the load, and starts it again.
     Outage {
         /// Which node, counted from 1.
@@ -399,6 +422,8 @@ section! {
         /// Nodes in the cluster.
         #[schemars(range(min = 1, max = 9))]
         nodes: u32 = 1,
+        /// Each node's RAM or container limit, which sets its watermark. A design that would pass that fails.
+        memory: Option<Size> = None,
         /// Every client connects with TLS, and verifies a certificate that is made for the run.
         tls: bool = false,
         /// `consumer_timeout`, with the broker checking it every second rather than every minute.

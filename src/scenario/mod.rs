@@ -25,7 +25,7 @@ pub use change::Assignment;
 pub use client_list::ClientList;
 pub use expand::{Overrides, expand, load};
 pub use group::{Group, Layout, WholeRun};
-pub use keys::{Ack, Arrivals, Churn, Gateway, Offline, Reply, Routing, Step, Via, WorkDistribution};
+pub use keys::{Ack, Arrivals, Churn, Gateway, Offline, Reply, Routing, Step, Storm, Via, WorkDistribution};
 pub use load::Load;
 pub use quantity::{Size, Span};
 pub use resize::SIZE_KEY;

@@ -37,7 +37,8 @@ impl Workload {
             let no_rate =
                 || Error::input(format!("--outage needs a rate to work the backlog out from, and {name} has none"));
             let added = (group.mean_rate().ok_or_else(no_rate)? * seconds).ceil() as u64;
-            keys.backlog.get_or_insert(Backlog { messages: 0, expect_overload: false }).messages += added.max(1);
+            let messages = group.backlog.unwrap_or(0) + added.max(1);
+            keys.backlog = Some(Backlog { messages, per_client: None, ..keys.backlog.unwrap_or_default() });
             *group = group.with_keys(keys)?;
         }
         Ok(self)

@@ -16,6 +16,10 @@ use crate::results::{Threshold, metric};
 pub const SMALLEST_MESSAGE: Size = Size(32);
 const LARGEST_MESSAGE: Size = Size(512 << 20);
 const MOST_QUEUES: u32 = 1_000_000;
+const MOST_WAITING: u64 = 1_000_000_000;
+/// A node takes about half of this before it holds anything.
+const LEAST_MEMORY: Size = Size(256 << 20);
+const LEAST_BANDWIDTH: Size = Size(100);
 const MOST_CONSUMERS: u64 = 1_000_000;
 /// Clients times copies: the ledger has an account for each.
 const MOST_ACCOUNTS: u64 = 20_000_000;
@@ -48,6 +52,7 @@ fn sizes(group: &Group) -> Result<(), Fault> {
     let accounts = u64::from(clients) * group.copies();
     let what = "clients times copies of each message";
     refuse!(accounts > MOST_ACCOUNTS, "clients.count", "{what} is {accounts}, above the limit of {MOST_ACCOUNTS}");
+    refuse!(group.backlog > Some(MOST_WAITING), "backlog", "is above the limit of {MOST_WAITING} messages");
     let weighted = group.clients.list.as_ref().is_some_and(|list| list.weights.is_some());
     refuse!(weighted && group.clients.skew > 0.0, "clients.skew", "cannot be set when the client list has weights");
     let idle = group.publishers.count > clients;
@@ -178,6 +183,9 @@ fn consumers(group: &Group) -> Result<(), Fault> {
         refuse!(consumers.may_fail() || group.keys.retry.is_some(), "consumers.ack", "{why}");
         refuse!(hangs, "consumers.hang_after", "the consumer timeout does not apply to automatic acks");
     }
+    let too_slow = consumers.bandwidth.is_some_and(|bandwidth| bandwidth < LEAST_BANDWIDTH);
+    refuse!(too_slow, "consumers.bandwidth", "is below the limit of {LEAST_BANDWIDTH}, and could not log in in time");
+    refuse!(consumers.round_trip > Span::seconds(2), "consumers.round_trip", "is above the limit of 2s");
     let (batch, prefetch) = (consumers.ack_batch, consumers.prefetch);
     let too_large = consumers.ack == Ack::Batch && (1..batch).contains(&prefetch);
     refuse!(too_large, "consumers.ack_batch", "a batch of {batch} can never fill at a prefetch of {prefetch}");
@@ -196,6 +204,7 @@ fn timing(group: &Group) -> Result<(), Fault> {
     let Some(load) = &group.keys.load else {
         for (key, set) in [
             ("churn", group.churn.is_some()),
+            ("storm", group.storm.is_some()),
             ("outage", run.outage.is_some()),
             ("consumers.added", !group.consumers.added.is_empty()),
             ("measure.plateau", run.plateau_from.is_some()),
@@ -219,6 +228,11 @@ fn timing(group: &Group) -> Result<(), Fault> {
         refuse!(outage.at >= duration, "outage.at", "is not within the load's {duration}");
         refuse!(outage.node > run.broker.nodes, "outage.node", "the broker has {} nodes", run.broker.nodes);
     }
+    if let Some(storm) = &group.storm {
+        let last = Span(storm.at.0 + storm.away.0 + storm.return_over.0);
+        refuse!(last > duration, "storm", "the last client comes back after {last}, and the load lasts {duration}");
+        refuse!(group.consumers.per_queue == 0, "storm", "drops consumers' connections, and there are none");
+    }
     let churned = group.churn_count();
     refuse!(churned > MOST_QUEUES, "churn.rate", "{churned} churning clients are above the limit of {MOST_QUEUES}");
     Ok(())
@@ -228,6 +242,8 @@ fn broker(group: &Group) -> Result<(), Fault> {
     let broker = &group.run.broker;
     let malformed = broker.version.iter().flat_map(|it| it.split('.')).any(|part| part.parse::<u16>().is_err());
     refuse!(malformed, "broker.version", "must be a version such as \"4.2\" or \"3.13.7\"");
+    let too_small = broker.memory.is_some_and(|memory| memory < LEAST_MEMORY);
+    refuse!(too_small, "broker.memory", "is below the limit of {LEAST_MEMORY}");
     for (name, value) in broker.config() {
         let key = format!("broker.config.{name}");
         let odd = name.chars().any(|letter| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
@@ -239,6 +255,8 @@ fn broker(group: &Group) -> Result<(), Fault> {
         refuse!(name == "mqtt.prefetch", key, "`consumers.prefetch` sets it");
         let own_certificate = ["ssl_options.certfile", "ssl_options.keyfile", "ssl_options.verify"].contains(&&*name);
         refuse!(broker.tls && own_certificate, key, "`broker.tls` sets it already");
+        let sized_twice = name == "total_memory_available_override_value" && broker.memory.is_some();
+        refuse!(sized_twice, key, "`broker.memory` sets it already");
         let twice = name == "consumer_timeout" && broker.consumer_timeout.is_some();
         refuse!(twice, key, "`broker.consumer_timeout` sets it already");
     }

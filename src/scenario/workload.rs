@@ -101,6 +101,9 @@ impl Group {
         if !self.keys.messages.sizes.is_empty() {
             settings["messages"]["size"] = Value::Null;
         }
+        if self.keys.backlog.as_ref().is_some_and(|backlog| backlog.per_client.is_some()) {
+            settings["backlog"]["messages"] = Value::Null;
+        }
         if !self.uses_mqtt() {
             settings["mqtt"] = Value::Null;
         }

@@ -229,7 +229,7 @@ impl Topology {
     pub fn depth_is_known(&self) -> bool {
         let partly_refused = self.is_fanout() && self.bounds.rejects_when_full();
         let refused_ones_stay = self.bounds.overflow == Some(Overflow::RejectPublishDlx);
-        let sessions_end = self.has_clean_sessions() && self.consumers_drop_out();
+        let sessions_end = self.drops_for_offline() && self.consumers_drop_out();
         !(self.may_discard() || sessions_end || self.run.outage.is_some() || partly_refused || refused_ones_stay)
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Topology;
 use crate::results::QueueShare;
-use crate::scenario::{Ack, QueueType, Span};
+use crate::scenario::{Ack, QueueType, Size, Span};
 
 /// A drain may take this many times what one consumer on the busiest queue would need, and this long besides.
 const DRAIN_MARGIN: f64 = 10.0;
@@ -64,12 +64,21 @@ impl Topology {
         alike.into_values().map(|(queues, sum)| QueueShare { queues, share: sum / queues as f64 }).collect()
     }
 
+    /// What a slow link adds to each message of one consumer.
+    fn network_s(&self) -> f64 {
+        let consumers = &self.consumers;
+        let sharing = f64::from(consumers.per_connection.min(self.queue_count()));
+        let reading_s = consumers.bandwidth.map_or(0.0, |Size(each)| sharing * self.mean_message_bytes() / each as f64);
+        let waits = consumers.prefetch > 0 && consumers.ack != Ack::Auto;
+        reading_s.max(if waits { consumers.round_trip.as_s() / f64::from(consumers.prefetch) } else { 0.0 })
+    }
+
     /// The time that the busiest queue's messages take one after another, and the waits that no consumer can share.
     fn work_s(&self, messages: u64) -> (f64, f64) {
         let consumers = &self.consumers;
         let attempts = 1.0 + consumers.failure_share + consumers.poison_share * f64::from(self.attempts - 1);
         let downtime_s = consumers.crash_after.map_or(0.0, |after| consumers.downtime.as_s() / f64::from(after));
-        let each_s = consumers.mean_work_s() * attempts + downtime_s;
+        let each_s = (consumers.mean_work_s() + self.network_s()) * attempts + downtime_s;
         let busiest = if each_s > 0.0 { self.shares_by_queue().into_iter().fold(0.0, f64::max) } else { 0.0 };
         let noisy_work = self.noisy.as_ref().and_then(|noisy| noisy.work);
         let noisy_s = noisy_work.map_or(0.0, |work| messages as f64 * self.first_clients_share() * work.as_s());
@@ -83,7 +92,7 @@ impl Topology {
     pub fn drain_s(&self) -> Option<f64> {
         let consumers = &self.consumers;
         let (Some(messages), 1..) = (self.messages(), self.consumers_per_queue()) else {
-            return (self.consumers_per_queue() == 0 || !self.has_work()).then_some(0.0);
+            return (self.consumers_per_queue() == 0 || !(self.has_work() || self.network_s() > 0.0)).then_some(0.0);
         };
         let compete = self.queues.kind != QueueType::Stream && !self.queues.single_active_consumer;
         let limited = consumers.prefetch > 0 && consumers.ack != Ack::Auto;
@@ -109,8 +118,10 @@ impl Topology {
 
     /// How long no message may be settled before a drain concludes that none will be.
     pub fn longest_lull(&self) -> Duration {
-        let downtime = self.consumers_drop_out().then_some(self.consumers.downtime);
-        let waits = [self.retry_delay, self.run.broker.consumer_timeout, downtime];
+        let returns = self.consumers.crash_after.is_some() || self.run.broker.consumer_timeout.is_some();
+        let downtime = returns.then_some(self.consumers.downtime);
+        let one_message = self.consumers.bandwidth.map(|Size(each)| Span::seconds(self.largest_message().0 / each));
+        let waits = [self.retry_delay, self.run.broker.consumer_timeout, downtime, one_message];
         PATIENCE + waits.into_iter().flatten().map(|Span(wait)| wait).sum::<Duration>()
     }
 }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::OnceCell;
 
+use super::slow_link::SlowLink;
 use super::tls::TlsFiles;
 use crate::error::{Error, Result};
 use crate::secrets::{split_url, without_password};
@@ -91,6 +92,7 @@ pub struct Endpoint {
     pub uri: AMQPUri,
     pub tls: Option<Arc<ClientConfig>>,
     pub websocket_path: Option<String>,
+    pub link: SlowLink,
     /// Local addresses to connect from, in turn. Each has its own range of ports.
     pub sources: Vec<IpAddr>,
     next_source: Arc<AtomicUsize>,
@@ -116,8 +118,8 @@ impl Endpoint {
             return Err(Error::input("the vhost's name is above the limit of 255 bytes"));
         }
         let tls = (uri.scheme == AMQPScheme::AMQPS).then(|| tls.config(true)).transpose()?;
-        let (next_source, addresses) = Default::default();
-        Ok(Self { uri, tls, websocket_path: None, sources: Vec::new(), next_source, addresses })
+        let (link, next_source, addresses) = Default::default();
+        Ok(Self { uri, tls, websocket_path: None, link, sources: Vec::new(), next_source, addresses })
     }
 
     /// An MQTT listener of the same broker. It has this endpoint's vhost, and its login unless the URL has one.
@@ -154,6 +156,10 @@ impl Endpoint {
         moved
     }
 
+    pub fn behind(&self, link: SlowLink) -> Self {
+        Self { link, ..self.clone() }
+    }
+
     /// Without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         self.uri.authority.host.trim_matches(['[', ']'])
@@ -176,6 +182,9 @@ impl Endpoint {
             }
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_nodelay(true)?;
+            if self.link.bytes_per_s.is_some() {
+                socket.set_recv_buffer_size(SlowLink::RECEIVE_BUFFER_BYTES)?;
+            }
             if let Some(source) = source {
                 socket.bind(SocketAddr::new(*source, 0))?;
             }

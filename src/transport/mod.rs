@@ -2,11 +2,13 @@
 
 mod certificates;
 mod endpoint;
+mod slow_link;
 mod socket;
 mod tls;
 pub mod websocket;
 
 pub use certificates::Certificates;
 pub use endpoint::{Credentials, Endpoint, loopback_sources};
+pub use slow_link::SlowLink;
 pub use socket::{Socket, dial, failure};
 pub use tls::TlsFiles;

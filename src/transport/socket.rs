@@ -5,6 +5,7 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::endpoint::Endpoint;
+use super::slow_link::SlowLink;
 use super::websocket;
 use crate::error::Error;
 
@@ -13,12 +14,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 pub async fn dial(endpoint: Endpoint) -> io::Result<Box<dyn Socket>> {
     let tcp = endpoint.dial().await?;
+    let tcp: Box<dyn Socket> =
+        if endpoint.link == SlowLink::default() { Box::new(tcp) } else { Box::new(endpoint.link.over(tcp)) };
     let socket: Box<dyn Socket> = match &endpoint.tls {
         Some(config) => {
             let name = endpoint.host().to_owned().try_into().map_err(io::Error::other)?;
             Box::new(tokio_rustls::TlsConnector::from(config.clone()).connect(name, tcp).await?)
         }
-        None => Box::new(tcp),
+        None => tcp,
     };
     match &endpoint.websocket_path {
         Some(path) => Ok(Box::new(websocket::connect(format!("ws://{endpoint}{path}"), socket).await?)),

@@ -26,3 +26,4 @@ mod statistics;
 mod verdict;
 mod wire;
 mod workloads;
+mod worst_case;

@@ -122,8 +122,8 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, steady: bool) -
         let memory = resource == Resource::MemoryWatermark;
         let peak = resource.gauges().into_iter().find_map(|gauge| match memory {
             true if !steady => None,
-            true => Forecast::of(runs, steady_noise(runs), request.clients, |run| steady_on_busiest_node(run, gauge)),
-            false => Forecast::of(runs, noise(gauge), request.clients, |run| busiest_node(run, gauge)),
+            true => Forecast::of(runs, steady_noise(runs), request.clients, |run| run.steady_on_busiest_node(gauge)),
+            false => Forecast::of(runs, noise(gauge), request.clients, |run| run.peak_on_busiest_node(gauge)),
         })?;
         let limit = described.or(measured(resource));
         let reached_at_clients = limit.and_then(|limit| peak.fit.reaches(limit)).map(|clients| clients as u64);
@@ -152,21 +152,4 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, steady: bool) -
 /// `vm_memory_high_watermark.KIND` of the scenario's own `rabbitmq.conf`.
 pub(super) fn watermark_setting(run: &Run, kind: &str) -> Option<String> {
     run.broker_config().swap_remove(&format!("vm_memory_high_watermark.{kind}"))
-}
-
-/// Limits are for each node, so a cluster's sum says nothing about them.
-fn busiest_node(run: &Run, gauge: Gauge) -> Option<f64> {
-    if run.broker.nodes.len() < 2 {
-        return run.peak(gauge);
-    }
-    let samples = run.series.0.iter().filter(|row| run.counts_towards_peak(row.phase)).map(|row| &row.gauges);
-    let checkpoints = run.checkpoints.iter().filter(|checkpoint| run.counts_towards_peak(checkpoint.phase));
-    let readings = checkpoints.flat_map(|checkpoint| &checkpoint.nodes).map(|node| &node.gauges);
-    samples.chain(readings).filter_map(|gauges| gauges.get(&gauge).copied()).reduce(f64::max)
-}
-
-/// What the alarm watches grows in step with RSS. On one node that watches RSS, this is the steady figure itself.
-fn steady_on_busiest_node(run: &Run, gauge: Gauge) -> Option<f64> {
-    let share = busiest_node(run, gauge)? / run.peak(Gauge::MemoryRssBytes)?;
-    Some((share * run.steady().ok()?.bytes).round())
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::analysis::Analysis;
-use crate::results::{Accounts, Removal, Row, Search, Shape};
+use crate::results::{Accounts, Checkpoint, MIB, NodeLimits, Removal, Row, Search, Shape};
 
 /// 500 messages in two copies each, all acked.
 fn carried() -> Run {
@@ -112,6 +112,31 @@ fn a_failure_names_its_group_and_its_repeat() {
     assert_eq!(failures([blocked.clone()])[0].subject, "it");
     blocked.groups[0].settings = json!({ "load": { "expect_overload": true } });
     assert_eq!(overload(blocked), None);
+}
+
+#[test]
+fn a_design_must_stay_below_a_described_nodes_watermark_at_its_peak_and_in_steady_state() {
+    let reasons = |watermark_mib: f64, settings| {
+        let checkpoint = |(phase, mib): (Phase, f64)| {
+            let gauges = [Gauge::MemoryRssBytes, Gauge::MemoryUsedBytes].map(|gauge| (gauge, mib * MIB)).into();
+            let (spread, nodes, memory_by_category) = Default::default();
+            Checkpoint { phase, elapsed_s: 0.0, gauges, spread, moving: false, nodes, memory_by_category }
+        };
+        // Settling adds 10 MiB.
+        let checkpoints = [(Phase::Baseline, 100.0), (Phase::Connected, 200.0)].map(checkpoint).into();
+        let mut run = Run { checkpoints, settings, ..carried() };
+        run.broker.nodes = vec![NodeLimits { memory_bytes: Some(watermark_mib * MIB), ..NodeLimits::default() }];
+        failures([run]).into_iter().map(|failure| failure.reason).collect::<Vec<_>>()
+    };
+    let sized = || json!({ "broker": { "memory": "1GiB" } });
+    let too_large = |at_its_peak, mib: f64, most: f64| {
+        [Reason::TooLarge { at_its_peak, bytes: mib * MIB, watermark_bytes: most * MIB }]
+    };
+    assert_eq!(reasons(210.0, sized()), []);
+    assert_eq!(reasons(200.0, sized()), too_large(false, 210.0, 200.0));
+    assert_eq!(reasons(199.0, sized()), too_large(true, 200.0, 199.0));
+    assert_eq!(reasons(199.0, json!({})), []);
+    assert_eq!(reasons(900.0, json!({ "broker": { "memory": "1GiB" }, "load": {} })), [Reason::NeverSteady]);
 }
 
 #[test]

@@ -56,10 +56,13 @@ fn a_channel_is_opened_and_subscribed_as_its_source_needs() {
         rig.log_in(0);
         assert!(rig.link.last.contains(open) && !rig.client.is_ready(), "{keys}: {}", rig.link.last);
         assert_eq!((rig.hear(Event::Opened(1)), rig.client.is_ready()), (String::new(), true));
-        rig.step(|client, cx| client.obey((), cx));
+        rig.step(|client, cx| client.obey(ConsumerOrder::Subscribe, cx));
         assert!(rig.link.last.contains(subscribe) && !rig.client.is_ready(), "{keys}: {}", rig.link.last);
         rig.hear(Event::Subscribed(1));
-        assert_eq!((rig.step(|client, cx| client.obey((), cx)), rig.client.is_ready()), (String::new(), true));
+        assert_eq!(
+            (rig.step(|client, cx| client.obey(ConsumerOrder::Subscribe, cx)), rig.client.is_ready()),
+            (String::new(), true)
+        );
     }
 }
 

@@ -98,7 +98,7 @@ fn each_answer_settles_its_own_message_in_any_order_even_while_logging_out() {
     rig.hear(only(5, true));
     rig.hear(Event::LoggedOut);
     let (Counters { confirmed, refused, in_flight, .. }, unsettled) = (rig.tally.counters, rig.shared.unsettled());
-    assert_eq!((confirmed, refused, in_flight), (3, 3, 0));
+    assert_eq!((confirmed, refused, in_flight, rig.timed(Timing::Confirm)), (3, 3, 0, (3, 0)));
     assert_eq!((unsettled.accepted, unsettled.rejected, unsettled.unroutable, unsettled.unconfirmed), (2, 1, 1, 1));
 }
 

@@ -12,13 +12,14 @@ use crate::results::{Histogram, Metric, Percentile, Search, Timing, Trial, Unit}
 const MS: Unit = Unit::Milliseconds;
 /// The axis has a step for each nine.
 const PERCENTILES: [&str; 7] = ["p0", "p90", "p99", "p99.9", "p99.99", "p99.999", "p99.9999"];
-const TIMINGS: [(Timing, &str); 7] = [
+const TIMINGS: [(Timing, &str); 8] = [
     (Timing::Latency, "Latency: planned send to start of work"),
     (Timing::SendLag, "Of that, before the send"),
     (Timing::BufferWait, "Of that, in a prefetch buffer"),
     (Timing::Completion, "Completion: planned send to end of work"),
     (Timing::OthersLatency, "Latency of all but the noisy client"),
     (Timing::RoundTrip, "Round trip: planned request to answer"),
+    (Timing::Connect, "Time to connect again after the storm"),
     (Timing::Declare, "Time to declare a queue"),
 ];
 

@@ -115,6 +115,12 @@ impl Run {
         Ok(Steady { loaded, settling, history, log, bytes, low, high })
     }
 
+    /// What the alarm watches grows in step with RSS. On one node that watches RSS, this is the steady figure itself.
+    pub fn steady_on_busiest_node(&self, gauge: Gauge) -> Option<f64> {
+        let share = self.peak_on_busiest_node(gauge)? / self.peak(Gauge::MemoryRssBytes)?;
+        Some((share * self.steady().ok()?.bytes).round())
+    }
+
     /// The broker gives one depth for all groups. Each has a part of it by Little's law, and by what it left behind.
     fn share_depth(&self, depth: f64) -> Vec<Traffic<'_>> {
         let weight = |group: &Run| {

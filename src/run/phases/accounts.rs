@@ -68,7 +68,8 @@ pub async fn gather(
 
 /// A fault that never struck explains no loss.
 fn loss_expected(group: &Topology, report: &Report) -> bool {
-    group.expects_loss() && (group.run.outage.is_some() || report.tally.counters.crashes > 0)
+    let counters = report.tally.counters;
+    group.expects_loss() && (group.run.outage.is_some() || counters.crashes + counters.storm_dropped > 0)
 }
 
 /// Gives every message of a group its outcome, in that group's part of the run. A run that broke off has no evidence.
