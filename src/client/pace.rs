@@ -192,6 +192,16 @@ mod tests {
     }
 
     #[test]
+    fn what_is_due_part_way_up_a_ramp_is_the_area_under_it_and_only_its_fast_part_is_on_ticks() {
+        let text = "[load]\nwarmup = '0s'\nsteps = [{ rate = 400, ramp_to = 1600, duration = '6s' }]";
+        let (load, times) = (scenario(text).load.unwrap(), times(text));
+        let pace = Pace::new(0, load.warmup, &load.steps.unwrap(), load.arrivals);
+        assert_eq!([0, 3, 5].map(|second| pace.due_before(second * SECOND)), [0, 2100, 4500]);
+        let on_ticks = |times: &[u64]| times.iter().filter(|time| *time % TICK_NS == 0).count();
+        assert!(on_ticks(&times[..2100]) < 100 && on_ticks(&times[2101..]) == times.len() - 2101);
+    }
+
+    #[test]
     fn a_fast_load_is_planned_on_the_millisecond_so_that_no_send_is_rounded_later() {
         let times = times("[load]\nrate = 1070\nwarmup = '1s'\nduration = '1s'");
         assert_eq!((times.len(), times.partition_point(|time| *time < SECOND)), (2140, 1070));

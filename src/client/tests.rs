@@ -210,6 +210,8 @@ fn an_idle_client_sends_heartbeats_and_gives_up_on_a_silent_broker() {
 #[test]
 fn without_an_outage_a_failed_connection_is_an_error() {
     let mut rig = Rig::new("", |topology| Publisher::new(topology, 0));
+    rig.wait_until(19_999);
+    assert_eq!(rig.client.outcome(), None);
     rig.wait_until(20_000);
     assert_eq!(rig.error(), "cannot connect to broker: no handshake within 20 s");
     let mut rig = Rig::consumer("");
@@ -376,6 +378,9 @@ fn a_request_ends_with_its_answer_or_its_timeout_and_takes_its_queue_with_it() {
     assert_eq!((rig.tally.counters.replies, rig.tally.counters.reply_timeouts), (1, 1));
     let round_trips = [0.5, 1.0].map(|it| rig.tally.histograms[&Timing::RoundTrip].quantile_ms(it).unwrap().round());
     assert_eq!(round_trips, [30.0, 150.0]);
+    let planned_at_200 = Message { client: 0, sequence: 2, planned_ns: 200 * MS }.encode(RUN);
+    rig.hear(Event::Delivered(1, Delivery::default(), planned_at_200));
+    assert_eq!(rig.timed(Timing::RoundTrip), (3, 150));
 }
 
 #[test]

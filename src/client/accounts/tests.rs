@@ -292,3 +292,25 @@ fn without_confirms_a_missing_message_is_not_lost_and_a_silent_refusal_is_not_co
     });
     assert!(all_there.balanced() && all_there.remaining == 2000);
 }
+
+#[test]
+fn a_ttl_explains_only_the_messages_that_were_old_enough() {
+    use Event::*;
+    let events = [Publish(0), WaitMs(60), Publish(0), WaitMs(60), Publish(0), WaitMs(10), Purge];
+    assert_eq!(Model::after(Design { ttl_ms: Some(100), ..Design::default() }, events).accounts(None), [0, 0, 0, 1, 2]);
+}
+
+#[test]
+fn each_copy_of_each_queue_has_its_own_account_and_overflows_only_past_its_limit() {
+    let keys = "clients.count = 2\nconsumers.per_queue = 2\n\
+        queues = { layout = 'per-client', type = 'stream', arguments.x-max-length-bytes = 2048 }";
+    let topology = Topology::new(&scenario(keys), None, 1);
+    let (ledger, limits) = (Ledger::new(2, 2), Limits::new(&topology));
+    for client in [0, 0, 1, 1, 1] {
+        let message = Message { client, sequence: ledger.issue(client), planned_ns: 0 };
+        limits.published(&topology, message, 0);
+        ledger.process(message, client);
+    }
+    assert_eq!((limits.removable(&ledger, 0).overflowed, ledger.unsettled(|_| false).accepted), (2, 5));
+    assert_eq!(ledger.unsettled(|client| client == 1).for_offline, 3);
+}

@@ -197,6 +197,30 @@ fn a_crash_is_no_gap_and_comes_again_after_as_many_new_messages() {
 }
 
 #[test]
+fn what_is_read_along_with_the_message_that_crashes_a_consumer_is_not_delivered() {
+    let mut rig = Rig::consumer("consumers.crash_after = 1");
+    let delivered = |sequence| Event::Delivered(1, Delivery::default(), head(sequence));
+    rig.step(|client, cx| (0..2).for_each(|sequence| client.hear(delivered(sequence), cx)));
+    assert_eq!(rig.tally.counters.delivered, 1);
+}
+
+#[test]
+fn a_consumer_that_has_finished_its_work_is_idle_and_one_that_is_back_has_no_gap_left() {
+    let mut rig = Rig::consumer(&format!("consumers.work = '10ms'\n{OUTAGE}"));
+    rig.deliver(0, 1);
+    rig.wait_until(60);
+    rig.deliver(1, 2);
+    assert_eq!(rig.tally.window.longest_gap_ns, 50 * MS);
+    rig.lose();
+    rig.log_in(0);
+    rig.hear(Event::Opened(1));
+    rig.wait_until(160);
+    rig.hear(Event::Subscribed(1));
+    rig.leave();
+    assert_eq!(rig.tally.window.longest_gap_ns, 100 * MS);
+}
+
+#[test]
 fn a_consumer_hangs_once_after_its_count() {
     let mut rig = Rig::consumer("consumers.hang_after = 2\nbroker.consumer_timeout = '1s'");
     assert_eq!([0, 1, 2].map(|sequence| rig.deliver(sequence, sequence + 1)), ["ack 1", "ack 2", ""]);

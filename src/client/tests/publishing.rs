@@ -70,9 +70,10 @@ fn a_backlog_is_given_up_15_s_after_the_last_progress_and_a_flat_out_load_owes_n
 
     let mut rig = Rig::unpaced("publishers.confirm_window = 2", 10, Pacing::FlatOut);
     rig.wait_until(1000);
-    assert_eq!((rig.hear(confirm(2, true)), rig.tally.counters.unsent), (String::new(), 0));
     rig.link.waiting_bytes = 0;
     rig.step(|_, _| {});
+    assert!(!rig.client.is_ready());
+    assert_eq!((rig.hear(confirm(2, true)), rig.tally.counters.unsent), (String::new(), 0));
     assert!(rig.client.is_ready());
 }
 

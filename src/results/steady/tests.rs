@@ -201,3 +201,41 @@ fn groups_share_the_depth_by_what_each_keeps_waiting() {
     let depths: Vec<_> = whole.share_depth(3000.0).iter().map(|group| group.depth_per_queue.round()).collect();
     assert_eq!(depths, [29.0, 1.0]);
 }
+
+#[test]
+fn the_estimate_is_the_peak_under_load_and_all_three_parts() {
+    let settings = json!({ "queues": { "type": "quorum", "layout": "fanout" }, "messages": { "size": "1MB" } });
+    let mut run = with_depth(run(0.1, 20.0, settings), |_| 1400.0);
+    run.checkpoints[0].gauges.extend([(Gauge::MemoryRssBytes, 900.0 * MIB), (Gauge::QueueDepth, 1000.0)]);
+    run.series.0[3].gauges.insert(Gauge::MemoryRssBytes, 320.0 * MIB);
+    run.phases = vec![crate::results::PhaseSpan { phase: Phase::Loaded, start_s: 40.0, end_s: 70.0 }];
+    run.settings["broker"] = json!({ "config": { "raft.wal_max_size_bytes": 1u64 << 40 } });
+    let it = run.steady().unwrap();
+    // Each queue has had 3 messages in 30 s, holds 4 of our 400, and takes a snapshot after 128 of this size.
+    assert_near(it.log, 100.0 * (2.0 * 128.0 + 4.0 - 3.0) * 1_000_800.0);
+    assert_near(it.to_come(), it.settling + it.history + it.log);
+    assert_near(it.bytes, 320.0 * MIB + it.to_come());
+}
+
+#[test]
+fn a_longer_interval_and_a_lower_rate_mean_fewer_changes_and_detailed_rates_more_series() {
+    let with = |rate, change: fn(&mut Statistics)| {
+        let (mut run, mut statistics) =
+            (run(rate, 0.0, json!({ "messages": { "persistent": false } })), Statistics::default());
+        (statistics.basic, statistics.detailed) =
+            (vec![Retention { age_s: 910.0, step_s: 5.0 }], vec![Retention { age_s: 910.0, step_s: 5.0 }]);
+        change(&mut statistics);
+        run.broker.statistics = Some(statistics);
+        words(&run, 304.0)
+    };
+    // A series that changes in one step of four has its own words and a pause's 5 in that one.
+    let quarter = |words: f64| 0.25 * (words + 5.0);
+    let objects = 102.0 * quarter(9.0) + 2.0 * (quarter(7.0) + quarter(10.0)) + 100.0 * (3.0 * quarter(7.0) + 28.0);
+    assert_near(with(1000.0, |it| it.interval_s = 20.0), objects);
+    let rarely = 2.0 * (quarter(7.0) + quarter(10.0)) + 100.0 * (3.0 * 0.005 * 12.0 + 28.0);
+    assert_near(with(0.1, |_| {}), 102.0 * 9.0 + rarely);
+    assert_near(
+        with(1000.0, |it| it.rates = Rates::Detailed) - with(1000.0, |_| {}),
+        2.0 * 10.0 + 100.0 * (7.0 + 14.0),
+    );
+}
