@@ -17,6 +17,8 @@ const SETTLED_AFTER_S: f64 = 1200.0;
 /// by this share of what the design has added to the empty node, and this much on any node.
 const SETTLING_SHARE: f64 = 0.10;
 const SETTLING_BYTES: f64 = 6.0 * MIB;
+/// Where publishers are many, each has sent only a few messages in a short run, and its heaps have yet to grow.
+const SETTLING_BYTES_PER_PUBLISHER: f64 = 64.0 * 1024.0;
 
 /// The interval is this share of what is still to come on either side, and this share of what was measured.
 const ESTIMATED_MARGIN: f64 = 0.35;
@@ -97,8 +99,10 @@ impl Run {
         let load = self.steady_load()?;
         let baseline = self.gauge(Phase::Baseline, rss).unwrap_or(loaded);
 
-        let settling =
-            load.unsettled() * (SETTLING_SHARE * (loaded - baseline).max(0.0) + SETTLING_BYTES * load.busy_nodes);
+        let is_busy = |group: &&Run| group.figure_or_0(Figure::PublishedRate) > 0.0;
+        let publishers: u64 = self.parts().iter().filter(is_busy).map(Run::publisher_channels).sum();
+        let fixed = SETTLING_BYTES * load.busy_nodes + SETTLING_BYTES_PER_PUBLISHER * publishers as f64;
+        let settling = load.unsettled() * (SETTLING_SHARE * (loaded - baseline).max(0.0) + fixed);
         let statistics = self.statistics();
         let (history, log) = (history::bytes_to_come(self, &load, &statistics), log::bytes_to_come(self, &load));
 

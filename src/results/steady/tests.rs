@@ -51,7 +51,7 @@ fn the_parts_and_the_interval_follow_the_method() {
     let mut halfway = run(1000.0, 600.0, json!({}));
     halfway.broker.nodes = vec![NodeLimits::default(); 2];
     let it = halfway.steady().unwrap();
-    assert_near(it.settling, 0.25 * (20.0 + 2.0 * 6.0) * MIB);
+    assert_near(it.settling, 0.25 * ((20.0 + 2.0 * 6.0) * MIB + 2.0 * 64.0 * KIB));
     // 130 of the 366 samples are there already.
     let tables = (102.0 * 9.0 + 2.0 * 17.0 + 100.0 * (36.0 + 21.0)) * 236.0 * 8.0;
     assert_near(it.history, tables + 0.25 * (304.0 * 9.0 * KIB + 2.0 * 12.0 * MIB));
