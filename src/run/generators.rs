@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{select_all, try_join_all};
 use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
 use crate::broker::Address;
 use crate::client::{Counters, Report};
@@ -16,6 +17,8 @@ use crate::rabbitmq::mqtt;
 use crate::scenario::Load;
 use crate::topology::{Share, Topology};
 use crate::transport::{Endpoint, SlowLink};
+
+const GATEWAY_HEAD_START: Duration = Duration::from_millis(500);
 
 /// A step that names a group is for that one alone, and says which part of its whole to reach.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -114,11 +117,18 @@ impl Generators {
 
     /// Waits for the first thing to go wrong that the scenario did not ask for.
     pub async fn trouble(&self) -> Error {
-        // A gateway's own account comes before that of the clients that lost it.
+        let clients = async {
+            let (error, ..) = select_all(self.generators.iter().map(|generator| Box::pin(generator.trouble()))).await;
+            // If a gateway has died, its clients may notice before we do, and its own account is the better one.
+            if self.gateways.iter().any(|gateways| !gateways.endpoints.is_empty()) {
+                sleep(GATEWAY_HEAD_START).await;
+            }
+            error
+        };
         tokio::select! {
             biased;
             (error, ..) = select_all(self.gateways.iter().map(|gateways| Box::pin(gateways.trouble()))) => error,
-            (error, ..) = select_all(self.generators.iter().map(|generator| Box::pin(generator.trouble()))) => error,
+            error = clients => error,
         }
     }
 
