@@ -84,7 +84,7 @@ impl<'a> ScenarioRuns<'a> {
 /// Erlang counts and never touches.
 pub fn is_own(metric: &Metric, run: &Run) -> bool {
     match metric.gauge().filter(|_| !run.broker.private) {
-        None => run.erlang_total_is_real() || !matches!(metric, Metric::Gauge(_, Gauge::MemoryErlangBytes)),
+        None => !(matches!(metric, Metric::Gauge(_, Gauge::MemoryErlangBytes)) && run.erlang_total_is_inflated()),
         Some((Scope::Growth | Scope::PerWaitingMessage, Gauge::MemoryObjectsBytes)) => run.erlang_total_is_real(),
         Some((Scope::Growth | Scope::PerWaitingMessage, gauge)) => !gauge.is_memory(),
         Some(_) => false,

@@ -226,7 +226,7 @@ fn add_notes(table: &mut Table, comparison: &Comparison, ratios: bool) {
     if ratios {
         table.note(format!("Each ratio is of its own row, to {}.", comparison.scenarios[0].label));
     }
-    if comparison.shown().any(|run| !run.erlang_total_is_real() && run.shape.connections > 0) {
+    if comparison.shown().any(Run::erlang_total_is_inflated) {
         table.note(
             "Erlang's total counts buffers that are never touched, for MQTT connections and for any before RabbitMQ \
              4.1, so it has no ratio there.",

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::Run;
+use super::{Phase, Run};
 
 impl Run {
     fn text(&self, pointer: &str) -> Option<&str> {
@@ -46,6 +46,11 @@ impl Run {
     pub fn erlang_total_is_real(&self) -> bool {
         self.broker.version().erlang_total_is_real()
             && !self.parts().iter().any(|part| part.settings["mqtt"].is_object())
+    }
+
+    /// Whether such connections were open at a checkpoint.
+    pub fn erlang_total_is_inflated(&self) -> bool {
+        !self.erlang_total_is_real() && self.checkpoint(Phase::Connected).is_some()
     }
 
     /// An MQTT consumer has none.
