@@ -9,7 +9,7 @@ binary=$1
 folder=$2
 shift 2
 [ $# -gt 0 ] || set -- per-client-6000 shards-32 per-client-1000 pooled-3.13 quorum-shards mostly-idle \
-    mqtt mqtt-qos0 direct-reply
+    mqtt mqtt-qos0 many-publishers reply-queues
 mkdir -p "$folder"
 
 # Each design: the length of its long run, the error allowed in percent, and its arguments.
@@ -25,7 +25,9 @@ design() {
     mqtt) echo "30m 15 per-client-6000 --set consumers.protocol=mqtt --set clients.count=2000 --set load.rate=100" ;;
     mqtt-qos0) echo "30m 15 per-client-6000 --set consumers.protocol=mqtt --set clients.count=2000 --set load.rate=100 \
         --set mqtt.qos=0 --set mqtt.session=clean" ;;
-    direct-reply) echo "30m 15 single-queue --set reply.via=direct --set publishers.count=1000 --set load.rate=100" ;;
+    many-publishers) echo "25m 15 single-queue --set publishers.count=1000 --set load.rate=100" ;;
+    reply-queues) echo "25m 15 single-queue --set consumers.per_queue=8 --set publishers.count=600 \
+        --set reply.via=queue-per-publisher --set load.rate=120" ;;
     *) echo "error: there is no design called $1" >&2 && exit 2 ;;
     esac
 }

@@ -489,6 +489,9 @@ impl Role for Consumers {
     }
 
     fn disconnected(&mut self, cx: &mut Context<impl Link>) {
+        if let Some(storm) = self.storm.as_mut().filter(|_| !self.crashed) {
+            storm.resume(cx.tally);
+        }
         (0..self.consumers.len()).for_each(|index| self.enter(index, State::Away, cx));
         if std::mem::take(&mut self.crashed) {
             self.new_since_connecting = 0;

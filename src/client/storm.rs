@@ -36,6 +36,12 @@ impl Absence {
         tally.counters.storm_reconnect_ns = tally.counters.storm_reconnect_ns.max(now_ns - self.away_until_ns);
     }
 
+    /// It has lost the connection that it came back with. An MQTT broker that gets round to an attempt which the
+    /// client had given up hands the session to that one.
+    pub fn resume(&mut self, tally: &mut Tally) {
+        tally.counters.storm_returned -= u64::from(self.back_ns.take().is_some());
+    }
+
     /// What was due before the connection was back had piled up.
     pub fn note_processed(&self, message: Message, end_ns: u64, tally: &mut Tally) {
         if self.back_ns.is_none_or(|back_ns| message.planned_ns < back_ns) {
