@@ -1,6 +1,7 @@
 //! `make bench`: queuecost against RabbitMQ PerfTest, both measured from outside. Linux only.
 
-mod pacing;
+mod bare_loop;
+mod own_runs;
 mod sampler;
 mod table;
 mod tools;
@@ -34,13 +35,16 @@ struct Args {
     /// The queuecost binary to measure
     #[arg(long, env = "QUEUECOST_BIN", default_value = env!("CARGO_BIN_EXE_queuecost"))]
     queuecost: std::path::PathBuf,
+    /// Be the bare loop, on this broker
+    #[arg(long, hide = true)]
+    bare_loop: Option<String>,
     /// `cargo bench` passes this
     #[arg(long, hide = true)]
     bench: bool,
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    WORKLOADS.iter().map(|workload| workload.name).chain([pacing::NAME, sampler::NAME])
+    WORKLOADS.iter().map(|workload| workload.name).chain(own_runs::NAMES).chain([sampler::NAME])
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -58,9 +62,12 @@ async fn run(args: Args) -> Result<()> {
     let wanted = |name: &str| args.workloads.is_empty() || args.workloads.iter().any(|chosen| chosen == name);
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).cannot("raise the open-file limit")?;
-    let rabbitmq = Installation::find(None, None, &|news| eprintln!("{news}")).await?;
     let queuecost = Queuecost(args.queuecost.clone());
     let compared: Vec<_> = WORKLOADS.iter().filter(|workload| wanted(workload.name)).collect();
+    if let Some(url) = &args.bare_loop {
+        return bare_loop::run(compared[0], url);
+    }
+    let rabbitmq = Installation::find(None, None, &|news| eprintln!("{news}")).await?;
     let perftest = (!compared.is_empty()).then(|| PerfTest::fetch(&args.perftest_version)).transpose()?;
 
     println!(
@@ -78,8 +85,8 @@ async fn run(args: Args) -> Result<()> {
             print(compare(&rabbitmq, &queuecost, perftest, workload, args.repeat).await?);
         }
     }
-    if wanted(pacing::NAME) {
-        print(pacing::measure(&queuecost, args.repeat)?);
+    for name in own_runs::NAMES.into_iter().filter(|name| wanted(name)) {
+        print(own_runs::measure(name, &queuecost, args.repeat)?);
     }
     if wanted(sampler::NAME) {
         print(sampler::measure(&rabbitmq, &queuecost, args.repeat).await?);
@@ -111,18 +118,31 @@ async fn compare(
         workload: workload.name,
         measure,
         queuecost: ours.iter().map(read).collect(),
-        perftest: theirs.iter().map(read).collect(),
+        peer: theirs.iter().map(read).collect(),
         target,
     };
-    let targets = &workload.targets;
-    Ok(vec![
-        row("CPU per message, µs", |figures| figures.cpu_us_per_msg, Some(targets.cpu)),
+    let times_less_cpu = if workload.rate.is_some() { 3.0 } else { 5.0 };
+    let cpu = || row("CPU per message, µs", |figures| figures.cpu_us_per_msg, Some(Target::TimesLess(times_less_cpu)));
+    let mut rows = vec![
+        cpu(),
         row(
             "Acks a second",
             |figures| figures.acks_per_s,
-            Some(workload.rate.map_or(Target::AtLeastPerfTest, Target::Holds)),
+            Some(workload.rate.map_or(Target::AtLeastThePeer, Target::Holds)),
         ),
-        row("Peak RSS, MiB", |figures| figures.peak_rss_mib, targets.memory),
-        row("Start to first message, s", |figures| figures.first_message_s, targets.start),
-    ])
+        row("Peak RSS, MiB", |figures| figures.peak_rss_mib, Some(Target::TimesLess(10.0))),
+        row(
+            "Start to first message, s",
+            |figures| figures.first_message_s,
+            workload.wide.then_some(Target::TimesLess(2.0)),
+        ),
+    ];
+    if !cpu().is_met() {
+        let mut least = Vec::new();
+        for _ in 0..repeat {
+            least.push(measure("the bare loop", &bare_loop::BareLoop).await?.cpu_us_per_msg);
+        }
+        rows.insert(1, Row { measure: "The same, beside a bare loop", peer: least, target: None, ..cpu() });
+    }
+    Ok(rows)
 }

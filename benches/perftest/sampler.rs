@@ -66,7 +66,7 @@ pub async fn measure(rabbitmq: &Installation, queuecost: &Queuecost, repeat: u32
     trial.running_tool()?;
 
     let [unsampled, by_prometheus, by_management] = percents;
-    let row = |measure, queuecost, target| Row { workload: NAME, measure, queuecost, perftest: Vec::new(), target };
+    let row = |measure, queuecost, target| Row { workload: NAME, measure, queuecost, peer: Vec::new(), target };
     let added = |sampled: Vec<f64>| sampled.iter().zip(&unsampled).map(|(with, without)| with - without).collect();
     Ok(vec![
         row("Broker CPU unsampled, % of a core", unsampled.clone(), None),

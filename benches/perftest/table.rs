@@ -5,16 +5,19 @@ use std::fmt;
 use statrs::statistics::{Data, Median, Statistics};
 
 pub const HEADER: &str =
-    "| Workload | Measure | queuecost | PerfTest | Ratio | Target | Result |\n|---|---|---|---|---|---|---|";
+    "| Workload | Measure | queuecost | Peer | Ratio | Target | Result |\n|---|---|---|---|---|---|---|";
 
 #[derive(Clone, Copy)]
 pub enum Target {
-    /// At most PerfTest's figure divided by this.
+    /// At most the peer's figure divided by this.
     TimesLess(f64),
-    AtLeastPerfTest,
+    AtLeastThePeer,
+    /// The ranges of the two sides' runs overlap.
+    Agrees,
+    NoLower,
     /// Every run of both tools held this rate. One that fell behind or caught up did other work than the rest.
     Holds(u32),
-    /// For a figure that PerfTest has no part in.
+    /// For a figure that has no peer.
     Under(f64),
 }
 
@@ -23,12 +26,16 @@ pub struct Row {
     pub measure: &'static str,
     pub queuecost: Vec<f64>,
     /// Empty where there is nothing to compare with.
-    pub perftest: Vec<f64>,
+    pub peer: Vec<f64>,
     pub target: Option<Target>,
 }
 
 fn median(runs: &[f64]) -> f64 {
     Data::new(runs.to_vec()).median()
+}
+
+fn reaches(runs: &[f64], others: &[f64]) -> bool {
+    Statistics::max(runs) >= Statistics::min(others)
 }
 
 fn spread(runs: &[f64]) -> String {
@@ -40,30 +47,46 @@ fn spread(runs: &[f64]) -> String {
     format!("{middle:.places$} ({:.places$} to {:.places$})", Statistics::min(runs), Statistics::max(runs))
 }
 
+impl Row {
+    pub fn is_met(&self) -> bool {
+        let (ours, theirs) = (median(&self.queuecost), median(&self.peer));
+        self.target.is_none_or(|target| match target {
+            Target::TimesLess(times) => ours * times <= theirs,
+            Target::AtLeastThePeer => ours >= theirs,
+            Target::Agrees => reaches(&self.queuecost, &self.peer) && reaches(&self.peer, &self.queuecost),
+            Target::NoLower => reaches(&self.queuecost, &self.peer),
+            Target::Holds(rate) => {
+                self.queuecost.iter().chain(&self.peer).all(|run| (run / f64::from(rate) - 1.0).abs() <= 0.05)
+            }
+            Target::Under(limit) => ours < limit,
+        })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TimesLess(times) => write!(f, "ratio at most 1/{times}"),
+            Self::AtLeastThePeer => write!(f, "ratio at least 1"),
+            Self::Agrees => write!(f, "ranges overlap"),
+            Self::NoLower => write!(f, "not wholly below"),
+            Self::Holds(rate) => write!(f, "every run within 5% of {rate}"),
+            Self::Under(limit) => write!(f, "under {limit}"),
+        }
+    }
+}
+
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (ours, theirs) = (median(&self.queuecost), median(&self.perftest));
-        let ratio = if self.perftest.is_empty() { String::new() } else { format!("{:.3}", ours / theirs) };
-        let verdict = |met| if met { "met" } else { "**missed**" };
-        let (target, result) = match self.target {
-            Some(Target::TimesLess(times)) => (format!("ratio at most 1/{times}"), verdict(ours * times <= theirs)),
-            Some(Target::AtLeastPerfTest) => ("ratio at least 1".to_owned(), verdict(ours >= theirs)),
-            Some(Target::Holds(rate)) => {
-                let held = |run: &f64| (run / f64::from(rate) - 1.0).abs() <= 0.05;
-                (
-                    format!("every run within 5% of {rate}"),
-                    verdict(self.queuecost.iter().chain(&self.perftest).all(held)),
-                )
-            }
-            Some(Target::Under(limit)) => (format!("under {limit}"), verdict(ours < limit)),
-            None => (String::new(), ""),
-        };
-        let Self { workload, measure, queuecost, perftest, .. } = self;
+        let Self { workload, measure, queuecost, peer, target } = self;
+        let ratio = if peer.is_empty() { String::new() } else { format!("{:.3}", median(queuecost) / median(peer)) };
+        let result = if self.is_met() { "met" } else { "**missed**" };
+        let (target, result) = target.map(|target| (target.to_string(), result)).unwrap_or_default();
         write!(
             f,
             "| {workload} | {measure} | {} | {} | {ratio} | {target} | {result} |",
             spread(queuecost),
-            spread(perftest)
+            spread(peer)
         )
     }
 }

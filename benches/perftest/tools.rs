@@ -9,13 +9,15 @@ use anstream::adapter::strip_str;
 use queuecost::broker::Address;
 use queuecost::error::{Context, Error, Result};
 
-use crate::workload::{CONFIRM_WINDOW, PREFETCH, Workload};
+use crate::workload::Workload;
 
 pub trait Tool {
     /// `folder` is the tool's to write in.
     fn command(&self, workload: &Workload, broker: &Address, folder: &Path) -> Result<Command>;
-    /// From its first message to the start of the window.
-    fn warm_up(&self, workload: &Workload) -> Duration;
+    /// From its first message to the start of the window. The broker works harder on a queue's first message.
+    fn warm_up(&self, workload: &Workload) -> Duration {
+        workload.round().max(Duration::from_secs(2))
+    }
 }
 
 /// What a command prints, or an error that holds all that it said.
@@ -26,7 +28,7 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     if output.status.success() { Ok(text) } else { Err(Error::run(format!("{program} failed:\n{text}"))) }
 }
 
-fn url_with_login(broker: &Address) -> String {
+pub fn url_with_login(broker: &Address) -> String {
     let [user, password] = [&broker.credentials.user, &broker.credentials.password].map(Option::as_deref);
     broker.urls[0].replace("://", &format!("://{}:{}@", user.unwrap_or_default(), password.unwrap_or_default()))
 }
@@ -43,11 +45,6 @@ impl Tool for Queuecost {
         command.args(broker.management_url.iter().flat_map(|url| ["--management-url", url]));
         command.args(["--prometheus-url", &broker.prometheus_urls[0]]);
         Ok(command)
-    }
-
-    /// Nothing of its own warms up, but the broker works harder on a queue's first message.
-    fn warm_up(&self, workload: &Workload) -> Duration {
-        workload.round().max(Duration::from_secs(2))
     }
 }
 
@@ -100,8 +97,8 @@ impl Tool for PerfTest {
     fn command(&self, workload: &Workload, broker: &Address, _: &Path) -> Result<Command> {
         let schedule = workload.rate.map(|rate| schedule(workload.senders(), rate));
         let channels = schedule.map_or(workload.senders(), |(channels, _)| channels) / workload.publishers;
-        // A heap that starts small saves memory and costs collections, so it is for where memory is judged.
-        let mut command = self.java(workload.targets.memory.map(|_| "-Xms16m"));
+        // A heap that starts small saves memory and costs collections, so it is for where memory matters most.
+        let mut command = self.java(workload.wide.then_some("-Xms16m"));
         command.env("URI", url_with_login(broker));
         let mut set = |flag: &str, value: &dyn ToString| {
             command.arg(flag).arg(value.to_string());
@@ -115,9 +112,9 @@ impl Tool for PerfTest {
         set("--producers", &workload.publishers);
         set("--producer-channel-count", &channels);
         // Its window is for each channel.
-        set("--confirm", &CONFIRM_WINDOW.div_ceil(channels));
+        set("--confirm", &workload.confirm_window.div_ceil(channels));
         set("--consumers", &workload.queues);
-        set("--qos", &PREFETCH);
+        set("--qos", &workload.prefetch);
         set("--size", &workload.body_bytes);
         set("--flag", &"mandatory");
         set("--heartbeat", &60);

@@ -1,12 +1,6 @@
-//! The work that both tools are given, and the targets on it.
+//! The work that both tools are given.
 
 use std::time::Duration;
-
-use crate::table::Target::{self, TimesLess};
-
-pub const PREFETCH: u32 = 10;
-/// For each publishing connection.
-pub const CONFIRM_WINDOW: u32 = 200;
 
 /// Every queue has one consumer, on a connection of its own, that acks each message.
 pub struct Workload {
@@ -17,21 +11,16 @@ pub struct Workload {
     /// Messages a second; unset is flat out.
     pub rate: Option<u32>,
     pub body_bytes: u32,
+    pub prefetch: u32,
+    /// For each publishing connection.
+    pub confirm_window: u32,
     /// Quorum queues with persistent messages, or else classic queues with transient ones.
     pub quorum: bool,
     /// From the first message until PerfTest's CPU per message has stopped falling.
     pub jvm_warm_up: Duration,
-    pub targets: Targets,
+    /// So many queues that it matters how long a tool takes to start, and how much memory it needs at the least.
+    pub wide: bool,
 }
-
-pub struct Targets {
-    pub cpu: Target,
-    pub memory: Option<Target>,
-    pub start: Option<Target>,
-}
-
-const HALF_THE_CPU: Targets = Targets { cpu: TimesLess(2.0), memory: None, start: None };
-const A_THIRD_OF_THE_CPU: Targets = Targets { cpu: TimesLess(3.0), ..HALF_THE_CPU };
 
 const STEADY: Workload = Workload {
     name: "steady",
@@ -39,9 +28,11 @@ const STEADY: Workload = Workload {
     publishers: 4,
     rate: Some(5000),
     body_bytes: 256,
+    prefetch: 10,
+    confirm_window: 200,
     quorum: false,
     jvm_warm_up: Duration::from_secs(10),
-    targets: A_THIRD_OF_THE_CPU,
+    wide: false,
 };
 
 pub const WIDE: Workload = Workload {
@@ -50,30 +41,44 @@ pub const WIDE: Workload = Workload {
     publishers: 6,
     rate: Some(1000),
     jvm_warm_up: Duration::from_secs(24),
-    targets: Targets { memory: Some(TimesLess(10.0)), start: Some(TimesLess(2.0)), ..A_THIRD_OF_THE_CPU },
+    wide: true,
     ..STEADY
 };
 
-pub const WORKLOADS: [Workload; 7] = [
+const TWELVE: Workload = Workload {
+    name: "12-queues",
+    queues: 12,
+    publishers: 12,
+    rate: Some(3600),
+    body_bytes: 500,
+    prefetch: 40,
+    confirm_window: 150,
+    ..STEADY
+};
+
+pub const WORKLOADS: [Workload; 10] = [
     STEADY,
     Workload { name: "flat-out", rate: None, ..STEADY },
     WIDE,
-    Workload { name: "32-bytes", body_bytes: 32, targets: HALF_THE_CPU, ..STEADY },
-    Workload { name: "1-mib", body_bytes: 1 << 20, rate: Some(100), targets: HALF_THE_CPU, ..STEADY },
-    Workload {
-        name: "quorum",
-        quorum: true,
-        rate: Some(2000),
-        jvm_warm_up: Duration::from_secs(12),
-        targets: HALF_THE_CPU,
-        ..STEADY
-    },
+    Workload { name: "32-bytes", body_bytes: 32, ..STEADY },
+    Workload { name: "1-mib", body_bytes: 1 << 20, rate: Some(100), ..STEADY },
+    Workload { name: "quorum", quorum: true, rate: Some(2000), jvm_warm_up: Duration::from_secs(12), ..STEADY },
     Workload {
         name: "2000-publishers",
         publishers: 2000,
         rate: Some(2000),
         jvm_warm_up: Duration::from_secs(18),
-        targets: HALF_THE_CPU,
+        ..STEADY
+    },
+    TWELVE,
+    Workload { name: "12-flat-out", rate: None, ..TWELVE },
+    Workload {
+        name: "200-queues",
+        queues: 200,
+        publishers: 10,
+        rate: Some(2500),
+        body_bytes: 2048,
+        prefetch: 100,
         ..STEADY
     },
 ];
@@ -96,7 +101,7 @@ impl Workload {
 
     /// The scenario file. Its load outlasts the trial, so that no checkpoint falls in the window.
     pub fn scenario(&self) -> String {
-        let Self { queues, publishers, body_bytes, quorum, .. } = self;
+        let Self { queues, publishers, body_bytes, prefetch, confirm_window, quorum, .. } = self;
         let clients = self.senders();
         let layout = if self.is_sharded() { "sharded" } else { "per-client" };
         let kind = if *quorum { "quorum" } else { "classic" };
@@ -106,8 +111,8 @@ impl Workload {
             r#"
 clients = {{ count = {clients} }}
 queues = {{ layout = "{layout}", count = {queues}, type = "{kind}", durable = {quorum} }}
-publishers = {{ count = {publishers}, confirm_window = {CONFIRM_WINDOW} }}
-consumers = {{ prefetch = {PREFETCH} }}
+publishers = {{ count = {publishers}, confirm_window = {confirm_window} }}
+consumers = {{ prefetch = {prefetch} }}
 messages = {{ size = "{body_bytes}B", persistent = {quorum} }}
 load = {{ rate = {rate}, warmup = "0s", duration = "1h" }}
 measure = {{ settle = "0s" }}

@@ -71,7 +71,8 @@ impl Cause {
 pub fn steps(level: impl Fn(Cause) -> Option<f64>) -> Vec<(Cause, f64)> {
     let mut before = 0.0;
     let step = |cause| level(cause).map(|level| (cause, level - std::mem::replace(&mut before, level)));
-    Cause::iter().filter_map(step).filter(|(cause, added)| cause.phase().is_some() || added.abs() >= 1.0).collect()
+    // Less than this is left by rounding.
+    Cause::iter().filter_map(step).filter(|(cause, added)| cause.phase().is_some() || added.abs() >= 16.0).collect()
 }
 
 /// What each cause added to a gauge, as a mean over the repeats.

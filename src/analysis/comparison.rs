@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, chain};
 
 use super::stats::{self, Estimate};
+use crate::results::advice::Stage;
 use crate::results::{Gauge, Host, MEMORY_NOISE_BYTES, Metric, Origin, Results, Run, Scope, Status};
 
 /// The repeats of one scenario. Only complete runs give it figures.
@@ -18,6 +19,10 @@ pub struct ScenarioRuns<'a> {
 }
 
 impl<'a> ScenarioRuns<'a> {
+    pub fn of_one(run: &'a Run) -> Self {
+        Self { name: &run.scenario, label: run.scenario.clone(), runs: vec![run] }
+    }
+
     pub fn complete(&self) -> impl Iterator<Item = &'a Run> {
         self.runs.iter().copied().filter(|run| run.status == Status::Complete)
     }
@@ -105,7 +110,9 @@ pub struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     pub fn of(results: &'a Results) -> Self {
         let mut by_name: IndexMap<&str, Vec<&Run>> = IndexMap::new();
-        for run in &results.runs {
+        // Of the many runs behind advice, only those at full size stand beside one another.
+        let only_full = results.advice.is_some() && results.runs.iter().any(|run| Stage::Full.has(run));
+        for run in results.runs.iter().filter(|run| !only_full || Stage::Full.has(run)) {
             by_name.entry(&run.scenario).or_default().push(run);
         }
         let origins: Vec<&Origin> = by_name.values().map(|runs| &runs[0].origin).collect();
@@ -197,5 +204,14 @@ pub fn combine(sources: &[(String, Results)]) -> Results {
     }
     let command = ["queuecost", "report"].into_iter().chain(sources.iter().map(|(source, _)| source.as_str()));
     let command = command.map(str::to_owned).collect();
-    Results { runs, command, planned_runs: 0, interrupted: false, gate: None, plan: None, ..first.clone() }
+    Results {
+        runs,
+        command,
+        planned_runs: 0,
+        interrupted: false,
+        gate: None,
+        plan: None,
+        advice: None,
+        ..first.clone()
+    }
 }

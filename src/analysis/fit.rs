@@ -27,7 +27,7 @@ pub struct Noise {
 }
 
 impl Noise {
-    fn deviation(self, value: f64) -> f64 {
+    pub fn deviation(self, value: f64) -> f64 {
         (self.relative * value).hypot(self.floor)
     }
 }

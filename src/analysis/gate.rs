@@ -10,7 +10,8 @@ use super::differences::{self, Difference};
 use super::stats::{self, Estimate, Interval, average};
 use crate::error::{Error, Result};
 use crate::results::{
-    Better, Count, Figure, GateSettings, Gauge, MIB, Metric, Percentile, Results, Run, Scope, Timing, Unit, metric,
+    Better, Count, Figure, GateSettings, Gauge, Host, MIB, Metric, Percentile, Results, Run, Scope, Timing, Unit,
+    metric,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -24,18 +25,25 @@ pub struct Margins {
 }
 
 /// What is gated by default.
-pub const DEFAULTS: [(Metric, Margins); 6] = [
-    (Metric::Gauge(Scope::Peak, Gauge::MemoryRssBytes), Margins { tolerance: 0.15, floor: 16.0 * MIB, weight: 20.0 }),
-    (Metric::Gauge(Scope::Largest, Gauge::ErlangProcesses), Margins { tolerance: 0.05, floor: 10.0, weight: 5.0 }),
-    (Metric::Gauge(Scope::Largest, Gauge::FileDescriptors), Margins { tolerance: 0.10, floor: 5.0, weight: 5.0 }),
-    (Metric::Figure(Figure::BrokerCpuPerMessage), Margins { tolerance: 0.60, floor: 10.0, weight: 15.0 }),
-    (Metric::Figure(Figure::AckedRate), Margins { tolerance: 0.10, floor: 1.0, weight: 5.0 }),
-    (Metric::Timing(Timing::Latency, Percentile::P99), Margins { tolerance: 0.75, floor: 0.25, weight: 50.0 }),
+pub const DEFAULTS: [(Metric, Margins); 7] = [
+    (Metric::Gauge(Scope::Peak, Gauge::MemoryRssBytes), Margins { tolerance: 0.08, floor: 16.0 * MIB, weight: 14.0 }),
+    (Metric::Gauge(Scope::Largest, Gauge::ErlangProcesses), Margins { tolerance: 0.05, floor: 10.0, weight: 2.0 }),
+    (Metric::Gauge(Scope::Largest, Gauge::FileDescriptors), Margins { tolerance: 0.10, floor: 5.0, weight: 2.0 }),
+    (Metric::Figure(Figure::BrokerReductionsPerMessage), Margins { tolerance: 0.08, floor: 10.0, weight: 14.0 }),
+    (Metric::Figure(Figure::BrokerWrittenPerMessage), Margins { tolerance: 0.25, floor: 128.0, weight: 6.0 }),
+    (Metric::Figure(Figure::AckedRate), Margins { tolerance: 0.10, floor: 1.0, weight: 2.0 }),
+    (Metric::Timing(Timing::Latency, Percentile::P99), Margins { tolerance: 0.60, floor: 0.25, weight: 60.0 }),
 ];
+/// The floor and weight of a metric that is gated only if the user asks: CPU time, and any that is like no default.
+const OF_CPU: (f64, f64) = (10.0, 15.0);
+const OF_ANY_OTHER: (f64, f64) = (0.0, 10.0);
 
 /// The chance that noise alone puts any interval of the gate wholly on the worse side. The gated metrics share it
 /// (weighted Bonferroni). A false alarm must pass the tolerance too, which makes it far rarer than this.
 const NOISE_RISK: f64 = 0.10;
+
+/// Of the whole machine.
+const UNEVEN_PERCENT: f64 = 15.0;
 
 pub const LOSS: Metric = Metric::Messages(Count::Lost);
 
@@ -60,7 +68,7 @@ pub struct Judgement {
     pub candidate: Option<f64>,
     /// The candidate less the baseline.
     pub change: Option<Estimate>,
-    /// The two-sided level of that interval, after the correction for the number of gated metrics.
+    /// The two-sided level of that interval, after the correction for the number of gated metrics and of looks.
     pub confidence: Option<f64>,
     /// The worst change that passes: the tolerance or the floor, whichever is more. Negative where higher is better.
     pub allowed: Option<f64>,
@@ -136,8 +144,10 @@ impl<'a> Gate<'a> {
         let rules = pairs.iter().map(|(baseline, candidate)| rules(baseline, candidate, settings)).collect_vec();
         let weights: f64 = rules.iter().flatten().map(|(_, margins)| margins.weight).sum();
         let pairs = pairs.into_iter().zip(rules).map(|((baseline, candidate), rules)| {
+            let rounds = baseline.complete().count().min(candidate.complete().count());
+            let risk = NOISE_RISK * if settings.sequential { part_of_the_risk(rounds) } else { 1.0 };
             let judged = rules.into_iter().map(|(metric, margins)| {
-                let confidence = 1.0 - 2.0 * NOISE_RISK * margins.weight / weights;
+                let confidence = 1.0 - 2.0 * risk * margins.weight / weights;
                 judge(&baseline.values(&metric), &candidate.values(&metric), metric, margins, confidence)
             });
             let judgements = judged.chain(loss(baseline, candidate)).collect();
@@ -147,10 +157,29 @@ impl<'a> Gate<'a> {
         Self { strict: settings.strict, pairs: pairs.collect(), missing: Vec::new(), added: Vec::new() }
     }
 
+    /// Whether further runs would add nothing.
+    pub fn is_decided(&self) -> bool {
+        let judged = || self.pairs.iter().flat_map(|pair| &pair.judgements);
+        let open = judged().any(|it| it.verdict == Verdict::Inconclusive && it.change.is_some());
+        !self.pairs.iter().any(Pair::noise_unknown) && (self.verdict() == Verdict::Regressed || !open)
+    }
+
     pub fn verdict(&self) -> Verdict {
         let missing = (!self.missing.is_empty()).then_some(Verdict::Inconclusive);
         self.pairs.iter().map(Pair::verdict).chain(missing).max().unwrap_or(Verdict::Inconclusive)
     }
+}
+
+/// Whether other programs took much more of the machine during one of these runs than during another.
+pub fn is_uneven(runs: &[Run], host: &Host) -> bool {
+    let taken = runs.iter().filter_map(|run| run.figures.get(&Figure::OtherCpu)).minmax().into_option();
+    taken.is_some_and(|(least, most)| most - least > UNEVEN_PERCENT * host.cores as f64)
+}
+
+/// What a look after this many rounds may spend. From 2 rounds on the parts add up to 1, so every interval that is
+/// ever looked at holds together, whenever the runs stop.
+fn part_of_the_risk(rounds: usize) -> f64 {
+    6.0 / ((rounds + 4) * (rounds + 5)) as f64
 }
 
 fn only_in<'a>(side: &[ScenarioRuns<'a>], other: &[ScenarioRuns]) -> Vec<&'a str> {
@@ -185,7 +214,8 @@ fn rules(baseline: &ScenarioRuns, candidate: &ScenarioRuns, settings: &GateSetti
         let Ok(metric) = gateable(name) else { continue };
         let like = DEFAULTS.into_iter().find(|(default, _)| shares_margins(&metric, default));
         let like = rules.get(&metric).copied().or(like.map(|(_, margins)| margins));
-        let (floor, weight) = like.map_or((0.0, 10.0), |like| (like.floor, like.weight));
+        let is_cpu = matches!(metric, Metric::Figure(Figure::BrokerCpuPerMessage | Figure::GeneratorCpuPerMessage));
+        let (floor, weight) = like.map_or(if is_cpu { OF_CPU } else { OF_ANY_OTHER }, |like| (like.floor, like.weight));
         rules.insert(metric, Margins { tolerance, floor, weight });
     }
     rules
@@ -201,7 +231,6 @@ fn shares_margins(metric: &Metric, default: &Metric) -> bool {
         (Metric::Gauge(_, gauge), Metric::Gauge(_, other)) => gauge == other,
         (Metric::Headroom(headroom), Metric::Gauge(_, other)) => headroom.gauge() == *other,
         (Metric::Timing(_, percentile), Metric::Timing(_, other)) => percentile == other,
-        (Metric::Figure(Figure::GeneratorCpuPerMessage), Metric::Figure(Figure::BrokerCpuPerMessage)) => true,
         _ => metric == default,
     }
 }

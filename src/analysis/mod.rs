@@ -1,6 +1,8 @@
 //! What saved runs mean: comparisons, thresholds, the gate and the verdict. Pure: no clock and no I/O.
 
+pub mod advice;
 pub mod answer;
+pub mod breaking_point;
 pub mod capacity;
 pub mod comparison;
 pub mod deletion;
@@ -15,6 +17,7 @@ use std::cmp::Reverse;
 
 use crate::error::{Exit, Result};
 use crate::results::{GateSettings, Results, Run};
+use advice::Advice;
 use comparison::{Comparison, ScenarioRuns};
 use gate::Gate;
 use thresholds::Check;
@@ -28,6 +31,7 @@ pub struct Analysis<'a> {
     pub gate: Option<Gate<'a>>,
     /// Present when a plan was asked for: the plan, or why the runs cannot give one.
     pub plan: Option<Result<capacity::Plan>>,
+    pub advice: Option<Advice<'a>>,
     /// The verdict, which every output shows. The one that decides the exit code is first; none is a pass.
     pub failures: Vec<Failure>,
 }
@@ -55,8 +59,22 @@ impl<'a> Analysis<'a> {
 
     fn judged(results: &'a Results, comparison: Comparison<'a>, gate: Option<Gate<'a>>) -> Self {
         let plan = results.plan.is_some().then(|| capacity::plan(results));
+        if let Some(question) = &results.advice {
+            // An alternative that fails is a finding.
+            let advice = Advice::of(question, &results.runs);
+            let failures = Vec::from_iter(verdict::of_command(results).or_else(|| verdict::of_advice(&advice)));
+            return Self {
+                results,
+                comparison,
+                thresholds: Vec::new(),
+                gate: None,
+                plan,
+                advice: Some(advice),
+                failures,
+            };
+        }
         let thresholds = thresholds::check(&comparison);
-        let mut analysis = Self { results, comparison, thresholds, gate, plan, failures: Vec::new() };
+        let mut analysis = Self { results, comparison, thresholds, gate, plan, advice: None, failures: Vec::new() };
 
         let mut failures = Vec::from_iter(verdict::of_command(results));
         for scenario in &analysis.comparison.scenarios {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::comparison::{Comparison, ScenarioRuns};
-use crate::results::{Metric, Threshold, Unit, metric};
+use crate::results::{Metric, Run, Threshold, Unit, metric};
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Check {
@@ -20,17 +20,23 @@ pub struct Check {
 }
 
 pub fn check(comparison: &Comparison) -> Vec<Check> {
-    let mut checks = Vec::new();
-    for scenario in &comparison.scenarios {
-        for (name, &limit) in &scenario.typical().thresholds {
-            let known = metric::named(name).ok();
-            let observed = known.as_ref().and_then(|metric| worst(scenario, metric, limit));
-            let passed = observed.is_some_and(|value| excess(limit, value) <= 0.0);
-            let unit = known.as_ref().map(Metric::unit);
-            checks.push(Check { scenario: scenario.name.into(), metric: name.clone(), unit, limit, observed, passed });
-        }
-    }
-    checks
+    comparison.scenarios.iter().flat_map(of_scenario).collect()
+}
+
+pub(super) fn of_scenario(scenario: &ScenarioRuns) -> Vec<Check> {
+    held_against(scenario.typical(), |metric, limit| worst(scenario, metric, limit))
+}
+
+/// A run's thresholds, against whatever `observe` gives for each metric.
+pub(super) fn held_against(run: &Run, observe: impl Fn(&Metric, Threshold) -> Option<f64>) -> Vec<Check> {
+    let check = |(name, &limit): (&String, &Threshold)| {
+        let known = metric::named(name).ok();
+        let observed = known.as_ref().and_then(|metric| observe(metric, limit));
+        let passed = observed.is_some_and(|value| excess(limit, value) <= 0.0);
+        let unit = known.as_ref().map(Metric::unit);
+        Check { scenario: run.scenario.clone(), metric: name.clone(), unit, limit, observed, passed }
+    };
+    run.thresholds.iter().map(check).collect()
 }
 
 fn worst(scenario: &ScenarioRuns, metric: &Metric, limit: Threshold) -> Option<f64> {

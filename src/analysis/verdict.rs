@@ -1,11 +1,12 @@
 //! The one verdict of a command: every reason that its results fail, from `run.json` alone.
 
+use super::advice::Advice;
 use super::capacity::{Plan, Resource};
 use super::comparison::ScenarioRuns;
 use super::gate::{Gate, Judgement, Verdict};
 use super::thresholds::Check;
 use crate::error::{Exit, Result};
-use crate::results::{Figure, Gauge, Phase, Results, Run, Series, Signal, Status};
+use crate::results::{Figure, Gauge, Phase, Results, Run, Search, Series, Signal, Status};
 
 /// A design may fail to carry this share of the planned messages.
 const TOLERATED_SHARE: f64 = 0.01;
@@ -27,7 +28,8 @@ pub enum Reason {
     TooLarge { at_its_peak: bool, bytes: f64, watermark_bytes: f64 },
     NeverSteady,
     Lost { messages: u64 },
-    NoRateHeld { p99_ms: f64 },
+    FallsBehind { per_s: f64 },
+    NothingHeld(Box<Search>),
     Threshold(Check),
     Regressed(Judgement),
     GateUndecided,
@@ -54,7 +56,7 @@ impl Failure {
     pub fn follows_from_a_run(&self) -> bool {
         use Reason::*;
         let of_its_load = matches!(self.reason, NotCarried(_) | TooLarge { .. } | NeverSteady | Lost { .. });
-        of_its_load || matches!(self.reason, Incomplete { .. } | NoRateHeld { .. } | Threshold(_))
+        of_its_load || matches!(self.reason, Incomplete { .. } | NothingHeld(_) | Threshold(_))
     }
 }
 
@@ -148,9 +150,9 @@ pub fn incomplete(scenario: &ScenarioRuns, run: &Run) -> Option<Failure> {
     (run.status != Status::Complete).then(|| Failure { subject: subject(scenario, run), reason })
 }
 
-/// Why a design does not fit in the node that its scenario describes.
-fn misfit(run: &Run) -> Option<Reason> {
-    let judged = run.has_sized_node() && !run.parts().iter().any(Run::expects_overload);
+/// Why a design does not fit in the node that it ran on.
+pub(super) fn misfit(run: &Run) -> Option<Reason> {
+    let judged = !run.parts().iter().any(Run::expects_overload);
     let watermark_bytes = run.broker.nodes.iter().find_map(|node| node.memory_bytes).filter(|_| judged)?;
     let gauge = Gauge::MemoryUsedBytes;
     match (run.peak_on_busiest_node(gauge)?, run.steady_on_busiest_node(gauge)) {
@@ -176,10 +178,10 @@ pub fn of_run(scenario: &ScenarioRuns, run: &Run) -> Vec<Failure> {
     match &run.search {
         _ if run.status != Status::Complete => {}
         // A search overloads on purpose.
-        Some(search) if search.max_rate_per_s.is_some() => {}
-        Some(search) => failures.push(failure(run, Reason::NoRateHeld { p99_ms: search.target_p99_ms })),
+        Some(search) if search.max_value.is_some() => {}
+        Some(search) => failures.push(failure(run, Reason::NothingHeld(search.clone().into()))),
         None => {
-            failures.extend(misfit(run).map(|reason| failure(run, reason)));
+            failures.extend(misfit(run).filter(|_| run.has_sized_node()).map(|reason| failure(run, reason)));
             let unmeant = overloads(run).into_iter().filter(|(part, _)| !part.expects_overload());
             failures.extend(unmeant.map(|(part, overload)| failure(part, Reason::NotCarried(overload))));
         }
@@ -199,6 +201,14 @@ pub(super) fn of_gate(gate: &Gate) -> impl Iterator<Item = Failure> {
     });
     let undecided = gate.strict && gate.verdict() == Verdict::Inconclusive;
     regressions.chain(undecided.then(|| Failure::of_command(Reason::GateUndecided)))
+}
+
+pub(super) fn of_advice(advice: &Advice) -> Option<Failure> {
+    let (_, run) = advice.unmeasured.first().filter(|_| advice.current.is_none())?;
+    let cause = run.map_or("its memory does not level off".to_owned(), |run| run.reasons.join("; "));
+    Some(Failure::of_command(Reason::NoPlan {
+        why: format!("the design as it is has no figure to compare with: {cause}"),
+    }))
 }
 
 pub(super) fn of_plan(plan: &Result<Plan>) -> Vec<Failure> {

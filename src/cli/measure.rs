@@ -1,7 +1,8 @@
-//! What `run`, `plan` and `search` share: their flags, and printing what was measured.
+//! What `run`, `plan`, `search` and `advise` share: their flags, and printing what was measured.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::broker_flags::{BrokerFlags, each_address};
 use super::gate_flags::GateFlags;
@@ -47,6 +48,10 @@ pub struct MeasureFlags {
     /// Fail if a later scenario is worse than the first
     #[arg(long, help_heading = "Gate")]
     gate: bool,
+
+    /// While the gate is undecided, go on repeating for this long in all. With 0s, --repeat alone decides
+    #[arg(long, value_name = "DURATION", default_value = "3m", requires = "gate", help_heading = "Gate")]
+    gate_time: Span,
 
     #[command(flatten)]
     gating: GateFlags,
@@ -125,7 +130,7 @@ impl MeasureFlags {
         if !self.gate && gate != Default::default() {
             return Err(Error::input("--strict and --tolerance tune the gate").help("add --gate"));
         }
-        Ok(self.gate.then_some(gate))
+        Ok(self.gate.then_some(GateSettings { sequential: self.gate_time > Span::ZERO, ..gate }))
     }
 }
 
@@ -148,24 +153,39 @@ pub fn measure(flags: &MeasureFlags, typed: &Typed, what: Measurement) -> Result
         existing: flags.existing(typed)?,
         sharing: flags.sharing()?,
         gate: flags.gate()?,
+        gate_time: if flags.gate { flags.gate_time.0 } else { Duration::ZERO },
         further_repeats: flags.repeat - 1,
         out: flags.out.clone(),
-        command: repeatable(std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned())),
         ..what
     };
-    let progress = Progress::new(flags.serve_metrics)?;
+    carry_out(
+        measurement,
+        &Output { json: flags.json, run_json: flags.print_run_json, metrics_at: flags.serve_metrics },
+    )
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub json: bool,
+    pub run_json: bool,
+    pub metrics_at: Option<SocketAddr>,
+}
+
+pub fn carry_out(measurement: Measurement, output: &Output) -> Result<Exit> {
+    let command = repeatable(std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()));
+    let (measurement, progress) = (Measurement { command, ..measurement }, Progress::new(output.metrics_at)?);
     block_on(async {
         let outcome = measurement.run(&progress, &interrupts()?).await;
         progress.finish();
         let Some(Outcome { results, folder, broke_off }) = outcome? else { return Ok(Exit::Done) };
         terminal::say(format_args!("results are in {}", folder.path().display()));
         let analysis = Analysis::of(&results);
-        let (mut exit, printed) = (analysis.exit(), terminal::print(report::printed(&analysis, flags.json)));
+        let (mut exit, printed) = (analysis.exit(), terminal::print(report::printed(&analysis, output.json)));
         if let Some(error) = broke_off.or(printed.err()) {
             terminal::fail(&error);
             exit = exit.max(Exit::NotValid);
         }
-        if flags.print_run_json {
+        if output.run_json {
             terminal::print(format_args!("{}\n", serde_json::to_string(&results).cannot("encode the results")?))?;
         }
         Ok(exit)

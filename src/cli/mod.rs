@@ -1,5 +1,6 @@
 //! The command line: one thin file for each verb.
 
+mod advise;
 mod broker_flags;
 mod check;
 mod clean;
@@ -18,6 +19,7 @@ mod scenario_flags;
 mod scenarios;
 mod search;
 mod signals;
+mod subject_flags;
 mod terminal;
 mod typed;
 
@@ -30,6 +32,7 @@ use typed::Typed;
 #[command(name = "queuecost", version, about)]
 #[command(after_help = "\
 Examples:
+  queuecost advise --management-url http://monitor@broker:15672
   queuecost run
   queuecost scenarios shards-32 > mine.toml
   queuecost plan mine.toml --clients 20000
@@ -49,6 +52,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Measure the alternatives to a design or a live broker, and recommend one
+    Advise(advise::Args),
     /// Run each scenario, and compare them with the first
     Run(run::Args),
     /// Validate scenarios without a broker, and say what they will take
@@ -61,7 +66,7 @@ enum Command {
     Compare(compare::Args),
     /// Measure small sizes, and predict a large one
     Plan(plan::Args),
-    /// Find the highest rate that holds a latency target
+    /// Find the most clients, the highest rate or the largest of any key that still passes
     Search(search::Args),
     /// Audit a live broker or a definitions file, read-only
     Inspect(inspect::Args),
@@ -83,6 +88,7 @@ pub fn main() -> Exit {
     let (verb, flags) = matches.subcommand().expect("a verb is required");
     let typed = Typed::of(flags, command.find_subcommand(verb).expect("it was matched"));
     let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
+        Command::Advise(args) => advise::execute(args, &typed),
         Command::Run(args) => run::execute(args, &typed),
         Command::Check(args) => check::execute(args),
         Command::Scenarios(args) => scenarios::execute(args),

@@ -1,4 +1,4 @@
-//! Results to stdout; warnings and errors to stderr. Styles are dropped off a terminal and under `NO_COLOR`.
+//! Results to stdout; progress and errors to stderr. Styles are dropped off a terminal and under `NO_COLOR`.
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
@@ -26,10 +26,6 @@ pub fn print_report(analysis: &Analysis, json: bool) -> Result<Exit> {
 /// Writes a line of progress. Losing stderr must not end a run, so failure is ignored.
 pub fn say(line: impl Display) {
     let _ = writeln!(anstream::stderr(), "{line}");
-}
-
-pub fn warn(message: impl Display) {
-    labelled("warning", AnsiColor::Yellow, message);
 }
 
 pub fn fail(error: &Error) {

@@ -53,7 +53,7 @@ impl Report {
             let (limit, messages) = match topology.gateway {
                 Some(_) if topology.storm.is_some() => (BY_GATEWAY, counters.dropped_by_gateway),
                 Some(_) => (BY_GATEWAY, for_offline.min(counters.dropped_by_gateway)),
-                None => ("the broker, because an offline client with a clean session has no queue", for_offline),
+                None => ("the broker, because an offline client has no queue", for_offline),
             };
             limits.push(Removal { limit: limit.to_owned(), messages, own: true });
         }
@@ -80,7 +80,8 @@ impl Report {
         let passed_limit = passed_limit.min(counted(|it| it.delivery_limit));
         add(|it| it.delivery_limit, &|limit| format!("a delivery limit of {limit}"), passed_limit);
 
-        let expired = removable.aged - if requeues == 0 { removable.overtaken } else { 0 };
+        let expired =
+            removable.aged - if requeues == 0 && topology.priorities.len() < 2 { removable.overtaken } else { 0 };
         let past_ttl = expired.min(counted(|it| it.expired));
         add(|it| it.message_ttl_ms, &|ms| format!("a message TTL of {}", span(ms)), past_ttl);
         add(|it| it.max_age_ms, &|ms| format!("a maximum age of {}", span(ms)), expired);

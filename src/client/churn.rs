@@ -62,7 +62,8 @@ impl Role for Visitor {
             Event::Opened(_) => cx.link.send(Command::DeclareQueue { channel, queue }),
             Event::QueueDeclared => {
                 cx.tally.time(Timing::Declare, cx.now_ns - self.since_ns);
-                cx.link.send(Command::Subscribe { channel, queue: &queue.name, auto_ack: false, from_start: false });
+                let queue = &queue.name;
+                cx.link.send(Command::Subscribe { channel, queue, auto_ack: false, from_start: false, number: None });
             }
             Event::Subscribed(_) => self.stage = Stage::Staying,
             Event::QueueDeleted => self.stage = Stage::Over,

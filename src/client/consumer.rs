@@ -1,12 +1,13 @@
 //! One connection's consumers: subscribing, working, acknowledging, and the faults that the scenario asks for.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::ledger::Settled;
 use super::link::{Closure, Command, Delivery, Event, Link, Publish};
 use super::message::{Head, Message};
 use super::prefetch::{Batch, Job, PrefetchBuffer};
-use super::role::{Context, Next, RETRY_PAUSE_NS, Role};
+use super::role::{Context, Next, RETRY_PAUSE_NS, Role, Shared};
 use super::storm::Absence;
 use super::work::{self, NOISY_CLIENT};
 use crate::agenda::Agenda;
@@ -18,7 +19,7 @@ use crate::topology::Topology;
 const SHORT_BATCH_WAIT_NS: u64 = 100_000_000;
 const DEAD_LETTER_PREFETCH: u16 = 1000;
 
-/// What one channel reads.
+/// What one consumer reads.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Source {
     /// `reader` counts a queue's consumers from 0.
@@ -124,8 +125,8 @@ pub struct Consumers {
     storm: Option<Box<Absence>>,
 }
 
-fn channel_of(index: usize) -> u16 {
-    index as u16 + 1
+fn channel_of(index: usize, shared: &Shared) -> u16 {
+    (index / shared.topology.consumers.per_channel as usize) as u16 + 1
 }
 
 impl Consumers {
@@ -157,44 +158,60 @@ impl Consumers {
         }
     }
 
+    /// The indices of the consumers that share a channel.
+    fn on(&self, channel: u16, shared: &Shared) -> Range<usize> {
+        let (channel, each) = (usize::from(channel), shared.topology.consumers.per_channel as usize);
+        (channel - 1) * each..self.consumers.len().min(channel * each)
+    }
+
     fn open(&mut self, index: usize, cx: &mut Context<impl Link>) {
         let (group, consumer) = (&cx.shared.topology, &mut self.consumers[index]);
         let (settings, works) = (&group.consumers, consumer.source.is_queue());
         consumer.channel.buffer = PrefetchBuffer::new(settings.concurrency, settings.keep_order);
         consumer.channel.batch = (works && settings.ack == Ack::Batch).then(Box::default);
-        cx.link.send(Command::Open {
-            channel: channel_of(index),
-            prefetch: if works { settings.prefetch } else { DEAD_LETTER_PREFETCH },
-            confirms: works && group.retry_delay.is_some(),
-        });
-    }
-
-    fn subscribe_if_wanted(&self, index: usize, cx: &mut Context<impl Link>) {
-        let (topology, Consumer { source, state, .. }) = (&cx.shared.topology, &self.consumers[index]);
-        if (*state, self.wanted) == (State::Open, State::Consuming) {
-            cx.link.send(Command::Subscribe {
-                channel: channel_of(index),
-                queue: &source.name(topology),
-                auto_ack: topology.consumers.ack == Ack::Auto && source.is_queue(),
-                from_start: topology.queues.kind == QueueType::Stream,
+        if index.is_multiple_of(settings.per_channel as usize) {
+            cx.link.send(Command::Open {
+                channel: channel_of(index, cx.shared),
+                prefetch: if works { settings.prefetch } else { DEAD_LETTER_PREFETCH },
+                confirms: works && group.retry_delay.is_some(),
             });
         }
     }
 
+    fn subscribe_if_wanted(&self, index: usize, cx: &mut Context<impl Link>) {
+        let (topology, Consumer { source, state, .. }) = (&cx.shared.topology, &self.consumers[index]);
+        if (*state, self.wanted) != (State::Open, State::Consuming) {
+            return;
+        }
+        let (channel, sharing) = (channel_of(index, cx.shared), topology.consumers.per_channel as usize);
+        if let (Source::Queue { queue, .. }, true) = (*source, topology.consumers_declare_queues()) {
+            cx.link.send(Command::DeclareQueue { channel, queue: &topology.queue(queue) });
+            cx.link.send(Command::Bind { channel, binding: &topology.binding(queue) });
+        }
+        cx.link.send(Command::Subscribe {
+            channel,
+            queue: &source.name(topology),
+            auto_ack: topology.consumers.ack == Ack::Auto && source.is_queue(),
+            from_start: topology.queues.kind == QueueType::Stream,
+            number: (sharing > 1).then_some((index % sharing) as u16),
+        });
+    }
+
     fn enter(&mut self, index: usize, state: State, cx: &mut Context<impl Link>) {
+        let in_storm = self.due_back_ns().is_some();
         let consumer = &mut self.consumers[index];
         self.behind = self.behind + usize::from(state < self.wanted) - usize::from(consumer.state < self.wanted);
         let was_consuming = std::mem::replace(&mut consumer.state, state) == State::Consuming;
         if state == State::Away {
             consumer.life += 1;
             cx.tally.counters.in_hand -= std::mem::take(&mut consumer.channel).in_hand;
-            if was_consuming && !self.crashed && self.storm.as_ref().is_none_or(|storm| storm.is_over()) {
+            if was_consuming && !self.crashed && !in_storm {
                 consumer.away_since_ns = Some(cx.now_ns);
             }
         } else if state == State::Consuming {
             consumer.away_since_ns.take().inspect(|since_ns| cx.tally.window.note_gap(*since_ns, cx.now_ns));
         }
-        if let Some(storm) = self.storm.as_mut().filter(|storm| !storm.is_over() && self.behind == 0) {
+        if let Some(storm) = self.storm.as_mut().filter(|_| in_storm && self.behind == 0) {
             storm.end(cx.now_ns, cx.tally);
         }
     }
@@ -212,7 +229,8 @@ impl Consumers {
             self.plan(index, cx.now_ns + topology.consumers.downtime.as_ns(), Plan::Return);
         } else if topology.run.outage.is_some() {
             self.plan(index, cx.now_ns + RETRY_PAUSE_NS, Plan::Return);
-        } else if topology.queues_may_expire() && closure == Closure::NoSuchQueue {
+        } else if topology.queues_may_expire() && closure == Closure::NoSuchQueue && topology.consumers.per_channel == 1
+        {
             self.enter(index, State::Retired, cx);
         } else {
             let queue = self.consumers[index].source.name(topology);
@@ -235,7 +253,7 @@ impl Consumers {
                 None => counters.foreign += 1,
             }
             if dead || group.consumers.ack != Ack::Auto {
-                cx.link.send(Command::Ack { channel: channel_of(index), tag, multiple: false });
+                cx.link.send(Command::Ack { channel: channel_of(index, cx.shared), tag, multiple: false });
             }
             return;
         };
@@ -322,11 +340,12 @@ impl Consumers {
         }
         if let Some(caller) = caller {
             cx.link.send(Command::Publish(Publish {
-                channel: channel_of(index),
+                channel: channel_of(index, cx.shared),
                 exchange: "",
                 key: caller.as_bytes(),
                 persistent: false,
                 mandatory: false,
+                priority: None,
                 reply_to: None,
                 head: &job.message.encode(cx.shared.run),
                 size: work::size(&cx.shared.topology, job.message),
@@ -341,7 +360,7 @@ impl Consumers {
         let settings = &cx.shared.topology.consumers;
         let Some(batch) = &mut self.consumers[index].channel.batch else {
             if needs_ack && settings.ack == Ack::Each {
-                cx.link.send(Command::Ack { channel: channel_of(index), tag: job.tag, multiple: false });
+                cx.link.send(Command::Ack { channel: channel_of(index, cx.shared), tag: job.tag, multiple: false });
             }
             return;
         };
@@ -355,7 +374,7 @@ impl Consumers {
 
     fn ack_batch(&mut self, index: usize, cx: &mut Context<impl Link>) {
         for (tag, multiple) in self.consumers[index].channel.batch.iter_mut().flat_map(|batch| batch.take()) {
-            cx.link.send(Command::Ack { channel: channel_of(index), tag, multiple });
+            cx.link.send(Command::Ack { channel: channel_of(index, cx.shared), tag, multiple });
         }
     }
 
@@ -393,11 +412,12 @@ impl Consumers {
             return self.reject(index, job, again, end_ns, cx);
         }
         cx.link.send(Command::Publish(Publish {
-            channel: channel_of(index),
+            channel: channel_of(index, cx.shared),
             exchange: &topology.retry_queue(),
             key: consumer.source.name(topology).as_bytes(),
             persistent: topology.persistent,
             mandatory: true,
+            priority: work::priority(topology, job.message),
             reply_to: None,
             head: &job.message.encode(cx.shared.run),
             size: work::size(topology, job.message),
@@ -407,7 +427,7 @@ impl Consumers {
     }
 
     fn reject(&mut self, index: usize, job: Job, requeue: bool, end_ns: u64, cx: &mut Context<impl Link>) {
-        cx.link.send(Command::Reject { channel: channel_of(index), tag: job.tag, requeue });
+        cx.link.send(Command::Reject { channel: channel_of(index, cx.shared), tag: job.tag, requeue });
         self.settle(index, job, false, end_ns, cx);
     }
 
@@ -443,25 +463,38 @@ impl Role for Consumers {
     }
 
     fn hear(&mut self, event: Event, cx: &mut Context<impl Link>) -> Result<()> {
-        let index = |channel: u16| usize::from(channel - 1);
+        let shared = cx.shared;
         match event {
             _ if self.crashed => {}
-            Event::Delivered(channel, delivery, head) => self.receive(index(channel), delivery, &head, cx),
-            Event::Opened(channel) => {
-                self.enter(index(channel), State::Open, cx);
-                self.subscribe_if_wanted(index(channel), cx);
+            Event::Delivered(channel, delivery, head) => {
+                if let Some(index) = self.on(channel, shared).nth(delivery.consumer.into()) {
+                    self.receive(index, delivery, &head, cx);
+                }
             }
-            Event::Subscribed(channel) => self.enter(index(channel), State::Consuming, cx),
+            Event::Opened(channel) => {
+                for index in self.on(channel, shared) {
+                    self.enter(index, State::Open, cx);
+                    self.subscribe_if_wanted(index, cx);
+                }
+            }
+            // The broker answers in the order in which it was asked.
+            Event::Subscribed(channel) => {
+                if let Some(index) = self.on(channel, shared).find(|it| self.consumers[*it].state < State::Consuming) {
+                    self.enter(index, State::Consuming, cx);
+                }
+            }
             Event::Confirmed { channel, tag, multiple, taken } => {
-                self.settle_retries(index(channel), if multiple { 0 } else { tag }, tag, taken, cx)
+                self.settle_retries(self.on(channel, shared).start, if multiple { 0 } else { tag }, tag, taken, cx)
             }
             Event::Returned(head) => {
                 let message = Message::decode(&head, cx.shared.run);
                 let retries = self.consumers.iter_mut().flat_map(|consumer| consumer.channel.retries.values_mut());
                 retries.for_each(|(job, returned)| *returned |= Some(job.message) == message);
             }
-            Event::Cancelled(channel) => self.enter(index(channel), State::Away, cx),
-            Event::Closed { channel, closure, reason } => self.closed(index(channel), closure, &reason, cx)?,
+            Event::Cancelled(channel) => self.on(channel, shared).for_each(|index| self.enter(index, State::Away, cx)),
+            Event::Closed { channel, closure, reason } => {
+                self.on(channel, shared).try_for_each(|index| self.closed(index, closure, &reason, cx))?
+            }
             _ => {}
         }
         Ok(())
@@ -499,6 +532,7 @@ impl Role for Consumers {
     }
 
     fn finish(&mut self, cx: &mut Context<impl Link>) {
+        self.storm.iter().for_each(|storm| storm.hand_in(cx.tally));
         let at_once = f64::from(cx.shared.topology.consumers.concurrency);
         for Consumer { source, messages, busy_ns, away_since_ns, .. } in &self.consumers {
             away_since_ns.inspect(|since_ns| cx.tally.window.note_gap(*since_ns, cx.shared.window().end));

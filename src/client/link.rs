@@ -3,7 +3,7 @@
 use super::message::Head;
 use crate::error::Error;
 use crate::rabbitmq::Server;
-use crate::topology::Queue;
+use crate::topology::{Binding, Queue};
 
 /// A message of `size` bytes: the head, then zeros.
 #[derive(Debug, Clone, Copy)]
@@ -14,6 +14,7 @@ pub struct Publish<'a> {
     pub persistent: bool,
     /// It is to be `Returned` if no queue takes it.
     pub mandatory: bool,
+    pub priority: Option<u8>,
     pub reply_to: Option<&'a str>,
     pub head: &'a Head,
     pub size: usize,
@@ -27,12 +28,13 @@ pub enum Command<'a> {
         prefetch: u16,
         confirms: bool,
     },
-    /// Answered by `Subscribed`. `from_start` is for a stream.
+    /// Answered by `Subscribed`. `from_start` is for a stream. `number` tells the consumers of one channel apart.
     Subscribe {
         channel: u16,
         queue: &'a str,
         auto_ack: bool,
         from_start: bool,
+        number: Option<u16>,
     },
     Publish(Publish<'a>),
     Ack {
@@ -48,6 +50,10 @@ pub enum Command<'a> {
     DeclareQueue {
         channel: u16,
         queue: &'a Queue,
+    },
+    Bind {
+        channel: u16,
+        binding: &'a Binding,
     },
     DeleteQueue {
         channel: u16,
@@ -69,6 +75,8 @@ pub enum Command<'a> {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Delivery {
     pub tag: u64,
+    /// The number that its consumer subscribed with, or else 0.
+    pub consumer: u16,
     pub redelivered: bool,
     pub by_default_exchange: bool,
     /// The routing key, if it is a number.

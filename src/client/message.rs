@@ -59,6 +59,7 @@ pub enum Purpose {
     Slow,
     Poison,
     Failure,
+    Priority,
 }
 
 /// The SplitMix64 finaliser.

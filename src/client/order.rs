@@ -56,6 +56,9 @@ fn cycle(topology: &Topology, order: &[u32]) -> Vec<u32> {
 
 /// The order of each of a share's publishers. The cycle is the same however the run is split.
 pub fn divide(topology: &Topology, share: Share) -> Vec<ClientOrder> {
+    if topology.publishers.count == 0 {
+        return Vec::new();
+    }
     let mut order: Vec<u32> = (0..topology.clients.count).collect();
     order.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(topology.seed));
     let cycle = cycle(topology, &order);

@@ -13,7 +13,8 @@ use crate::error::{Error, Result};
 use crate::results::Timing;
 use crate::topology::Topology;
 
-const CHANNEL: u16 = 1;
+/// Flat out, a window of at least this many is filled again only when half of it is free, so that writes are large.
+const LEAST_HALVED_WINDOW: u32 = 16;
 /// Enough for one write to be worth its system call, and little enough to stay in the cache.
 const BATCH_BYTES: usize = 64 << 10;
 const VERY_LATE_NS: u64 = 100_000_000;
@@ -23,7 +24,7 @@ const PATIENCE_NS: u64 = 15_000_000_000;
 #[derive(Debug, Clone, Copy)]
 pub enum Pacing {
     /// Everything, as fast as the broker takes it.
-    Backlog,
+    Counted,
     /// As fast as the broker takes it, until the window ends.
     FlatOut,
     /// Each when it is due, or up to this long after the window has ended.
@@ -38,15 +39,23 @@ struct Sending {
     released_ns: Option<u64>,
 }
 
+/// One channel's messages that await a confirm.
+#[derive(Default)]
+struct Pending {
+    /// Those after the first `answered`. One that was answered out of turn leaves a hole.
+    messages: VecDeque<Option<Message>>,
+    answered: u64,
+}
+
 #[derive(Default)]
 pub struct Publisher {
     exchange: String,
     key: Vec<u8>,
-    open: bool,
+    /// How many of its channels are ready.
+    open: usize,
     sending: Option<Sending>,
-    /// The messages after the first `answered` that await a confirm. One that was answered out of turn leaves a hole.
-    pending: VecDeque<Option<Message>>,
-    answered: u64,
+    /// For each channel.
+    pending: Vec<Pending>,
     unconfirmed: u32,
     requests: Option<Box<Requests>>,
     blocked_since_ns: Option<u64>,
@@ -56,8 +65,9 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(topology: &Topology, number: usize) -> Self {
-        let requests = topology.reply.as_ref().map(|reply| Requests::new(topology, reply, number, CHANNEL).into());
-        Self { exchange: topology.destination(), requests, ..Self::default() }
+        let requests = topology.reply.as_ref().map(|reply| Requests::new(topology, reply, number, 1).into());
+        let pending = (0..topology.publishers.channels).map(|_| Pending::default()).collect();
+        Self { exchange: topology.destination(), requests, pending, ..Self::default() }
     }
 
     /// Sends, and says when to look again if nothing else happens.
@@ -66,10 +76,13 @@ impl Publisher {
         let (group, window) = (&shared.topology, shared.window());
         let (sending, limit) = (self.sending.as_mut()?, group.publishers.confirm_window);
         let (end_ns, give_up_ns) = match sending.pacing {
-            Pacing::Backlog => (u64::MAX, self.progress_ns + PATIENCE_NS),
+            Pacing::Counted => (u64::MAX, self.progress_ns + PATIENCE_NS),
             Pacing::FlatOut => (window.end, window.end),
             Pacing::Planned { catch_up_ns } => (window.end, window.end + catch_up_ns),
         };
+        let halved = !matches!(sending.pacing, Pacing::Planned { .. }) && limit >= LEAST_HALVED_WINDOW;
+        let filling =
+            !halved || self.requests.is_some() || self.unconfirmed <= limit / 2 || sending.released_ns.is_some();
         // A full socket shows as bytes left over from the last round.
         if cx.link.waiting_bytes() > 0 {
             sending.released_ns = None;
@@ -83,7 +96,7 @@ impl Publisher {
                 return Some(planned_ns);
             }
             let unanswered = self.requests.as_ref().map_or(0, |requests| requests.waiting());
-            if !self.open || (limit > 0 && self.unconfirmed.max(unanswered) >= limit) {
+            if self.open < self.pending.len() || !filling || (limit > 0 && self.unconfirmed.max(unanswered) >= limit) {
                 sending.released_ns = None;
                 return Some(give_up_ns);
             }
@@ -95,19 +108,21 @@ impl Publisher {
             self.key.clear();
             shared.topology.write_key(client, &mut self.key);
             let reply_to = self.requests.as_mut().map(|requests| requests.begin(message, cx));
+            let channel = client as usize % self.pending.len();
             cx.link.send(Command::Publish(Publish {
-                channel: CHANNEL,
+                channel: channel as u16 + 1,
                 exchange: &self.exchange,
                 key: &self.key,
                 persistent: group.persistent,
-                mandatory: !group.has_clean_sessions(),
+                mandatory: !group.has_temporary_queues(),
+                priority: work::priority(group, message),
                 reply_to,
                 head: &message.encode(shared.run),
                 size: work::size(group, message),
             }));
             let (tally, offline) = (&mut *cx.tally, group.clients.is_offline(client));
             if limit > 0 {
-                self.pending.push_back(Some(message));
+                self.pending[channel].messages.push_back(Some(message));
                 self.unconfirmed += 1;
                 tally.counters.in_flight += 1;
             }
@@ -149,22 +164,23 @@ impl Publisher {
     }
 
     /// Settles one tag, or all up to it. No fate means that they were confirmed.
-    fn answer(&mut self, tag: u64, multiple: bool, fate: Option<Fate>, cx: &mut Context<impl Link>) {
-        let end = tag.saturating_sub(self.answered).min(self.pending.len() as u64) as usize;
+    fn answer(&mut self, channel: u16, tag: u64, multiple: bool, fate: Option<Fate>, cx: &mut Context<impl Link>) {
+        let Pending { messages, answered } = &mut self.pending[usize::from(channel - 1)];
+        let end = tag.saturating_sub(*answered).min(messages.len() as u64) as usize;
         let start = if multiple { 0 } else { end.saturating_sub(1) };
         let (mut count, window) = (0, cx.shared.window());
-        for message in self.pending.range_mut(start..end).filter_map(Option::take) {
+        for message in messages.range_mut(start..end).filter_map(Option::take) {
             count += 1;
             match fate {
                 Some(fate) => cx.shared.ledger.note_fate(message, fate),
                 None if window.contains(&message.planned_ns) => {
-                    cx.tally.time(Timing::Confirm, cx.now_ns - message.planned_ns)
+                    cx.tally.time(Timing::Confirm, cx.now_ns.saturating_sub(message.planned_ns))
                 }
                 None => {}
             }
         }
-        while self.pending.pop_front_if(|message| message.is_none()).is_some() {
-            self.answered += 1;
+        while messages.pop_front_if(|message| message.is_none()).is_some() {
+            *answered += 1;
         }
         (self.unconfirmed, self.progress_ns) = (self.unconfirmed - count as u32, cx.now_ns);
         let counters = &mut cx.tally.counters;
@@ -183,7 +199,9 @@ impl Role for Publisher {
 
     fn connected(&mut self, cx: &mut Context<impl Link>) {
         let confirms = cx.shared.topology.publishers.confirm_window > 0;
-        cx.link.send(Command::Open { channel: CHANNEL, prefetch: 0, confirms });
+        for channel in 1..=self.pending.len() as u16 {
+            cx.link.send(Command::Open { channel, prefetch: 0, confirms });
+        }
     }
 
     fn obey(&mut self, (mut schedule, pacing): Self::Order, cx: &mut Context<impl Link>) {
@@ -193,11 +211,11 @@ impl Role for Publisher {
 
     fn hear(&mut self, event: Event, cx: &mut Context<impl Link>) -> Result<()> {
         match event {
-            Event::Opened(_) => self.open = !self.requests.as_ref().is_some_and(|requests| requests.listen(cx.link)),
-            Event::Subscribed(_) => self.open = true,
+            Event::Opened(_) if self.requests.as_ref().is_some_and(|requests| requests.listen(cx.link)) => {}
+            Event::Opened(_) | Event::Subscribed(_) => self.open = self.pending.len().min(self.open + 1),
             Event::Delivered(.., head) if let Some(requests) = &mut self.requests => requests.hear(&head, cx),
-            Event::Confirmed { tag, multiple, taken, .. } => {
-                self.answer(tag, multiple, (!taken).then_some(Fate::Rejected), cx)
+            Event::Confirmed { channel, tag, multiple, taken } => {
+                self.answer(channel, tag, multiple, (!taken).then_some(Fate::Rejected), cx)
             }
             Event::Returned(head) => {
                 if let Some(message) = Message::decode(&head, cx.shared.run) {
@@ -227,9 +245,12 @@ impl Role for Publisher {
     }
 
     fn disconnected(&mut self, cx: &mut Context<impl Link>) {
-        self.answer(u64::MAX, true, Some(Fate::Unconfirmed), cx);
+        for channel in 1..=self.pending.len() as u16 {
+            self.answer(channel, u64::MAX, true, Some(Fate::Unconfirmed), cx);
+        }
+        self.pending.fill_with(Pending::default);
         self.unblock(cx.now_ns);
-        (self.open, self.answered) = (false, 0);
+        self.open = 0;
         if let Some(sending) = &mut self.sending {
             sending.released_ns = None;
         }
@@ -241,6 +262,7 @@ impl Role for Publisher {
     }
 
     fn is_ready(&self) -> bool {
-        self.open && self.sending.is_none() && self.requests.as_ref().is_none_or(|requests| requests.waiting() == 0)
+        let answered = self.requests.as_ref().is_none_or(|requests| requests.waiting() == 0);
+        self.open == self.pending.len() && self.sending.is_none() && answered
     }
 }

@@ -35,7 +35,9 @@ impl Requests {
     pub fn listen(&self, link: &mut impl Link) -> bool {
         let channel = self.channel;
         link.send(match self.via {
-            Via::Direct => Command::Subscribe { channel, queue: DIRECT_REPLY_TO, auto_ack: true, from_start: false },
+            Via::Direct => {
+                Command::Subscribe { channel, queue: DIRECT_REPLY_TO, auto_ack: true, from_start: false, number: None }
+            }
             Via::QueuePerPublisher => Command::OpenReplyQueue { channel, queue: &self.queue },
             Via::QueuePerRequest => return false,
         });

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::ledger::{Ledger, Unsettled};
 use super::limits::Limits;
 use super::link::{Event, Link};
+use super::message::{Head, Message};
 use super::tally::{Report, Tally};
 use crate::error::Result;
 use crate::topology::Topology;
@@ -46,6 +47,12 @@ impl Shared {
 
     pub fn unsettled(&self) -> Unsettled {
         self.ledger.unsettled(|client| self.topology.clients.is_offline(client))
+    }
+
+    /// Whether this is a message whose first copy no consumer has settled.
+    pub fn awaits(&self, head: &Head) -> bool {
+        let message = Message::decode(head, self.run).filter(|message| self.ledger.knows(*message, 0));
+        message.is_some_and(|message| self.ledger.failed_attempts(message, 0).is_some())
     }
 
     pub fn report(&self, tally: Tally, now_ns: u64) -> Report {

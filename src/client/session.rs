@@ -187,27 +187,26 @@ impl<R: Role> Client<R> {
         self.enter(State::Away, cx.now_ns + if self.leaving { 0 } else { for_ns });
     }
 
-    /// Waits to try again, if it is coming back from a storm and has not yet given up.
-    fn back_off(&mut self, cx: &mut Context<impl Link>) -> bool {
-        let Some(due_ns) = self.role.due_back_ns() else { return false };
-        cx.tally.counters.storm_failed_connects += 1;
-        let pause_ns = self.backoff_ns;
-        (self.tries, self.backoff_ns) = (self.tries + 1, LONGEST_BACKOFF_NS.min(2 * pause_ns));
-        self.go_away(pause_ns, cx);
-        cx.now_ns < due_ns + RECONNECT_DEADLINE_NS
+    /// How long to wait after a failed try, if the scenario explains the failure and it is too soon to give up.
+    fn pause_before_next_try(&mut self, cx: &mut Context<impl Link>) -> Option<u64> {
+        let (due_ns, pause_ns) = match self.role.due_back_ns() {
+            Some(due_ns) => {
+                cx.tally.counters.storm_failed_connects += 1;
+                let doubled_ns = LONGEST_BACKOFF_NS.min(2 * self.backoff_ns);
+                (due_ns, std::mem::replace(&mut self.backoff_ns, doubled_ns))
+            }
+            None => (self.first_try_ns + cx.shared.topology.run.outage.as_ref()?.duration.as_ns(), RETRY_PAUSE_NS),
+        };
+        (cx.now_ns < due_ns + RECONNECT_DEADLINE_NS).then_some(pause_ns)
     }
 
-    /// Only after a storm, or when the scenario stops a node, is there any reason to.
     fn try_next_node(&mut self, error: Error, cx: &mut Context<impl Link>) {
-        if self.back_off(cx) {
-            return;
-        }
-        match &cx.shared.topology.run.outage {
-            Some(outage) if cx.now_ns - self.first_try_ns < outage.duration.as_ns() + RECONNECT_DEADLINE_NS => {
+        match self.pause_before_next_try(cx) {
+            Some(pause_ns) => {
                 self.tries += 1;
-                self.go_away(RETRY_PAUSE_NS, cx);
+                self.go_away(pause_ns, cx);
             }
-            _ => self.end(Some(error.during(format_args!("cannot connect to {}", cx.link.address()))), cx),
+            None => self.end(Some(error.during(format_args!("cannot connect to {}", cx.link.address()))), cx),
         }
     }
 
@@ -215,11 +214,11 @@ impl<R: Role> Client<R> {
         self.recover(error.during(format_args!("a {} lost its connection", R::NAME)), 0, cx);
     }
 
-    /// A connection that fails ends the run, unless the scenario stops a node.
+    /// A connection that fails ends the run, unless the scenario has a storm or stops a node.
     fn recover(&mut self, error: Error, pause_ns: u64, cx: &mut Context<impl Link>) {
         self.role.disconnected(cx);
-        if self.back_off(cx) {
-            return;
+        if self.role.due_back_ns().is_some() {
+            return self.try_next_node(error, cx);
         }
         if cx.shared.topology.run.outage.is_none() {
             return self.end(Some(error), cx);

@@ -31,7 +31,6 @@ impl Absence {
 
     pub fn end(&mut self, now_ns: u64, tally: &mut Tally) {
         self.back_ns = Some(now_ns);
-        tally.time(Timing::Connect, now_ns - self.return_ns);
         tally.counters.storm_returned += 1;
         tally.counters.storm_reconnect_ns = tally.counters.storm_reconnect_ns.max(now_ns - self.away_until_ns);
     }
@@ -40,6 +39,11 @@ impl Absence {
     /// client had given up hands the session to that one.
     pub fn resume(&mut self, tally: &mut Tally) {
         tally.counters.storm_returned -= u64::from(self.back_ns.take().is_some());
+    }
+
+    /// Only now is it known which return was the last.
+    pub fn hand_in(&self, tally: &mut Tally) {
+        self.back_ns.inspect(|back_ns| tally.time(Timing::Connect, back_ns - self.return_ns));
     }
 
     /// What was due before the connection was back had piled up.

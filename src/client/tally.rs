@@ -57,7 +57,7 @@ counts! {
         waiting: saturating_add,
         replies: saturating_add,
         reply_timeouts: saturating_add,
-        /// By the gateways' own count.
+        /// By the gateways' own count, less those that a client had processed.
         dropped_by_gateway: saturating_add,
         crashes: saturating_add,
         timeouts: saturating_add,

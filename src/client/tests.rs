@@ -48,6 +48,7 @@ impl Link for Recorder {
             Command::Ack { tag, multiple, .. } => format!("ack {}{tag}", if multiple { "up to " } else { "" }),
             Command::Reject { tag, requeue, .. } => format!("{} {tag}", if requeue { "requeue" } else { "discard" }),
             Command::DeclareQueue { .. } => "declare".into(),
+            Command::Bind { binding, .. } => format!("bind {}", binding.key),
             Command::DeleteQueue { .. } => "delete".into(),
             Command::OpenReplyQueue { queue, .. } => format!("listen {}", queue.name),
             Command::CloseReplyQueue { queue, .. } => format!("close {queue}"),

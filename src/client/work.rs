@@ -1,4 +1,4 @@
-//! What the scenario makes of each message: its size, how long it takes, and whether it fails. Pure.
+//! What the scenario makes of each message: its size and priority, how long it takes, and whether it fails. Pure.
 
 use statrs::distribution::{ContinuousCDF, Normal};
 
@@ -19,6 +19,13 @@ pub fn size(group: &Group, message: Message) -> usize {
         point < 0.0
     });
     chosen.unwrap_or(&mix[mix.len() - 1]).size.0 as usize
+}
+
+pub fn priority(group: &Group, message: Message) -> Option<u8> {
+    match &group.priorities[..] {
+        [] => None,
+        all => Some(all[(message.draw(group.seed, Purpose::Priority) * all.len() as f64) as usize]),
+    }
 }
 
 fn chance(group: &Group, message: Message, purpose: Purpose, share: f64) -> bool {

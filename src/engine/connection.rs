@@ -6,7 +6,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -40,6 +40,8 @@ pub struct Connection<P: Protocol> {
     session: P::Session,
     node: usize,
     state: State<P>,
+    /// When the bytes behind the last events had arrived, if the kernel said.
+    pub arrived: Option<SystemTime>,
 }
 
 fn poll_write(output: &mut Output, socket: &mut Box<dyn Socket>, context: &mut Context) -> Poll<io::Result<()>> {
@@ -57,9 +59,22 @@ fn poll_write(output: &mut Output, socket: &mut Box<dyn Socket>, context: &mut C
     socket.poll_flush(context)
 }
 
+/// Reads all that has come, or a buffer's worth. False at the end of the stream.
+fn read(socket: &mut Box<dyn Socket>, context: &mut Context, buffer: &mut ReadBuf) -> io::Result<bool> {
+    while let before = buffer.filled().len()
+        && buffer.remaining() > 0
+        && Pin::new(&mut *socket).poll_read(context, buffer)?.is_ready()
+    {
+        if buffer.filled().len() == before {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 impl<P: Protocol> Connection<P> {
     pub fn new(endpoints: Arc<[Endpoint]>, session: P::Session) -> Self {
-        Self { endpoints, session, node: 0, state: State::Closed }
+        Self { endpoints, session, node: 0, state: State::Closed, arrived: None }
     }
 
     /// Writes what is waiting, and reads what has come. Safe to cancel.
@@ -100,14 +115,16 @@ impl<P: Protocol> Connection<P> {
         // Read even after a failed write: the broker's last words say why.
         READ_BUFFER.with_borrow_mut(|buffer| {
             let mut buffer = ReadBuf::new(buffer);
-            match (Pin::new(socket).poll_read(context, &mut buffer).map_err(failure)?, buffer.filled()) {
-                (Poll::Pending, _) if let Poll::Ready(Err(cause)) = written => Err(failure(cause)),
-                (Poll::Pending, _) => Ok(()),
-                (Poll::Ready(()), []) => Err(Error::run("the broker dropped the connection")),
-                (Poll::Ready(()), bytes) => {
-                    events.push(Event::Read);
-                    protocol.decode(bytes, events)
-                }
+            let open = read(socket, context, &mut buffer);
+            self.arrived = transport::take_arrival();
+            if !buffer.filled().is_empty() {
+                events.push(Event::Read);
+                protocol.decode(buffer.filled(), events)?;
+            }
+            match (open.map_err(failure)?, written) {
+                (false, _) => Err(Error::run("the broker dropped the connection")),
+                (true, Poll::Ready(Err(cause))) if buffer.filled().is_empty() => Err(failure(cause)),
+                (true, _) => Ok(()),
             }
         })
     }

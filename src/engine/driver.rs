@@ -7,7 +7,7 @@ use tokio::sync::{SetOnce, mpsc, oneshot};
 use super::connection::Connection;
 use super::thread::LoadThread;
 use super::timer::Timer;
-use crate::client::{Client, Context, Role, Shared};
+use crate::client::{Client, Context, Event, Role, Shared};
 use crate::error::Error;
 use crate::protocol::Protocol;
 
@@ -24,7 +24,7 @@ pub async fn drive<R: Role, P: Protocol>(
     mut waiter: Option<Waiter>,
     trouble: Arc<SetOnce<Error>>,
 ) {
-    let mut timer = Timer::new(&thread.timers);
+    let (mut timer, mut last_ns) = (Timer::new(&thread.timers), 0);
     loop {
         let (order, events) = tokio::select! {
             biased;
@@ -33,7 +33,11 @@ pub async fn drive<R: Role, P: Protocol>(
             () = timer.until(client.deadline_ns()) => (None, Vec::new()),
         };
         let (now_ns, tally) = (thread.timers.clock.now_ns(), &mut *thread.tally());
-        let cx = &mut Context { now_ns, shared: &shared, tally, link: &mut link };
+        let waited = link.arrived.take().and_then(|arrived| arrived.elapsed().ok()).unwrap_or_default();
+        // The client's time never runs backwards, even if the wall clock is set.
+        let arrived_ns = now_ns.saturating_sub(waited.as_nanos() as u64).max(std::mem::replace(&mut last_ns, now_ns));
+        thread.note_read(events.iter().filter(|event| matches!(event, Event::Delivered(..))).count(), now_ns);
+        let cx = &mut Context { now_ns: arrived_ns, shared: &shared, tally, link: &mut link };
         match order {
             Some(Some((order, its_waiter))) => {
                 waiter = Some(its_waiter);
@@ -42,6 +46,7 @@ pub async fn drive<R: Role, P: Protocol>(
             Some(None) => client.leave(),
             None => events.into_iter().for_each(|event| client.hear(event, cx)),
         }
+        cx.now_ns = now_ns;
         client.advance(cx);
         if let Some(outcome) = client.outcome() {
             return drop(outcome.map_err(|error| trouble.set(error)));

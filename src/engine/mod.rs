@@ -1,5 +1,6 @@
 //! Gives the clients threads, sockets and timers: one loop for every role and protocol.
 
+mod batching;
 mod connection;
 mod driver;
 mod generator;

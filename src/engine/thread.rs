@@ -1,11 +1,12 @@
 //! A thread of the generator, with its own runtime, timers and tally, so that threads share nothing hot.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::CancellationToken;
 
+use super::batching::Batching;
 use super::timer::{Clock, Timers};
 use crate::client::Tally;
 use crate::error::{Context, Result};
@@ -14,22 +15,47 @@ pub struct LoadThread {
     pub runtime: Handle,
     pub timers: Timers,
     tally: Mutex<Tally>,
+    batching: Mutex<Batching>,
 }
 
 impl LoadThread {
     /// It ends, and every connection on it, at `stop`.
-    pub fn start(clock: Clock, stop: CancellationToken) -> Result<Arc<Self>> {
-        let runtime = Builder::new_current_thread().enable_all().build().cannot("start a load thread")?;
+    pub fn start(clock: Clock, batching: Batching, stop: CancellationToken) -> Result<Arc<Self>> {
+        let started = Arc::new(OnceLock::<Weak<Self>>::new());
+        let idle = started.clone();
+        let when_idle = move || idle.get().and_then(Weak::upgrade).into_iter().for_each(|thread| thread.idle());
+        let runtime = Builder::new_current_thread().enable_all().on_thread_park(when_idle).build();
+        let runtime = runtime.cannot("start a load thread")?;
         let timers = {
             let _inside = runtime.enter();
             Timers::new(clock).cannot("create a timer")?
         };
-        let thread = Arc::new(Self { runtime: runtime.handle().clone(), timers, tally: Mutex::default() });
+        let (tally, batching) = (Mutex::default(), batching.into());
+        let thread = Arc::new(Self { runtime: runtime.handle().clone(), timers, tally, batching });
+        started.get_or_init(|| Arc::downgrade(&thread));
         let own = thread.clone();
         runtime.spawn(async move { own.timers.run().await });
         let builder = std::thread::Builder::new().name("load".into());
         builder.spawn(move || runtime.block_on(stop.cancelled())).cannot("start a load thread")?;
         Ok(thread)
+    }
+
+    fn batching(&self) -> MutexGuard<'_, Batching> {
+        self.batching.lock().expect("no holder of the lock panics")
+    }
+
+    pub fn note_read(&self, deliveries: usize, now_ns: u64) {
+        self.batching().note_read(deliveries, now_ns);
+    }
+
+    /// No client has anything to do. Unless this sleeps, the runtime goes on to wait for the sockets.
+    fn idle(&self) {
+        let now_ns = self.timers.clock.now_ns();
+        let longest_ns = self.batching().longest_sleep_ns(&self.tally().counters, now_ns);
+        match longest_ns {
+            Some(longest_ns) => self.timers.sleep_until(now_ns + longest_ns),
+            None => self.timers.set_for_next(now_ns),
+        }
     }
 
     /// Only the control thread, now and then, competes for it.

@@ -2,11 +2,17 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+use tokio::task::yield_now;
+
 use crate::agenda::Agenda;
+
+const OVERDUE_NS: u64 = 50_000;
 
 /// Nanoseconds since the run began.
 #[derive(Debug, Clone, Copy)]
@@ -22,33 +28,59 @@ impl Clock {
     }
 }
 
-/// All of one thread's timers, on one of the operating system's.
+/// All of one thread's timers. They fire on one of the operating system's, or at the end of a sleep.
 pub struct Timers {
     pub clock: Clock,
     sleepers: Mutex<Agenda<Waker>>,
     system: system::Timer,
+    /// The time that the system's timer was last set for.
+    set_for_ns: AtomicU64,
+    slept: Notify,
 }
 
 impl Timers {
     pub fn new(clock: Clock) -> io::Result<Self> {
-        Ok(Self { clock, sleepers: Agenda::new().into(), system: system::Timer::new()? })
+        let (sleepers, system) = (Agenda::new().into(), system::Timer::new()?);
+        Ok(Self { clock, sleepers, system, set_for_ns: 0.into(), slept: Notify::new() })
     }
 
     fn sleepers(&self) -> MutexGuard<'_, Agenda<Waker>> {
         self.sleepers.lock().expect("no holder of the lock panics")
     }
 
-    fn fire_at(&self, time_ns: u64, now_ns: u64) {
-        self.system.set(Duration::from_nanos(time_ns.saturating_sub(now_ns).max(1)));
+    /// For a thread that is about to wait for its sockets.
+    pub fn set_for_next(&self, now_ns: u64) {
+        if let Some(next_ns) = self.sleepers().next_ns()
+            && (self.set_for_ns.swap(next_ns, Relaxed) != next_ns || next_ns <= now_ns)
+        {
+            self.system.set(Duration::from_nanos(next_ns.saturating_sub(now_ns).max(1)));
+        }
+    }
+
+    /// Blocks the thread until this time, or the next deadline if that is sooner. No socket wakes it.
+    pub fn sleep_until(&self, latest_ns: u64) {
+        let until_ns = self.sleepers().next_ns().unwrap_or(latest_ns).min(latest_ns);
+        std::thread::sleep(Duration::from_nanos(until_ns.saturating_sub(self.clock.now_ns())));
+        self.slept.notify_one();
+    }
+
+    fn wake_due(&self, now_ns: u64) {
+        let mut sleepers = self.sleepers();
+        while let Some((_, waker)) = sleepers.pop_due(now_ns) {
+            waker.wake();
+        }
     }
 
     pub async fn run(&self) {
-        while self.system.fired().await.is_ok() {
-            let (mut sleepers, now_ns) = (self.sleepers(), self.clock.now_ns());
-            while let Some((_, waker)) = sleepers.pop_due(now_ns) {
-                waker.wake();
+        system::sleep_exactly();
+        loop {
+            tokio::select! {
+                biased;
+                // Yielding has the runtime look at the sockets, so what has come is read before what is due is done.
+                () = self.slept.notified() => yield_now().await,
+                fired = self.system.fired() => if fired.is_err() { return },
             }
-            sleepers.next_ns().inspect(|next_ns| self.fire_at(*next_ns, self.clock.now_ns()));
+            self.wake_due(self.clock.now_ns());
         }
     }
 }
@@ -68,21 +100,17 @@ impl<'a> Timer<'a> {
     /// Waits until this time, or for ever if there is none.
     pub async fn until(&mut self, time_ns: Option<u64>) {
         poll_fn(|context| {
-            let Some(time_ns) = time_ns else {
-                return Poll::Pending;
-            };
             let now_ns = self.timers.clock.now_ns();
-            if time_ns <= now_ns {
+            if time_ns.is_some_and(|time_ns| time_ns <= now_ns) {
                 return Poll::Ready(());
             }
+            // A thread that is never idle would otherwise never get to its timers.
+            self.timers.wake_due(now_ns.saturating_sub(OVERDUE_NS));
+            let Some(time_ns) = time_ns else { return Poll::Pending };
             self.booked_ns.retain(|booked_ns| *booked_ns > now_ns);
             if self.booked_ns.last().is_none_or(|booked_ns| *booked_ns > time_ns) {
                 self.booked_ns.push(time_ns);
-                let mut sleepers = self.timers.sleepers();
-                if sleepers.next_ns().is_none_or(|first_ns| time_ns < first_ns) {
-                    self.timers.fire_at(time_ns, now_ns);
-                }
-                sleepers.add(time_ns, context.waker().clone());
+                self.timers.sleepers().add(time_ns, context.waker().clone());
             }
             Poll::Pending
         })
@@ -99,6 +127,11 @@ mod system {
 
     use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
     use tokio::io::{Interest, unix::AsyncFd};
+
+    /// By default the kernel may make a thread's sleep 50 µs longer.
+    pub fn sleep_exactly() {
+        let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
+    }
 
     pub struct Timer(AsyncFd<OwnedFd>);
 
@@ -130,6 +163,8 @@ mod system {
 
     use tokio::sync::watch;
     use tokio::time::{Instant, sleep_until};
+
+    pub fn sleep_exactly() {}
 
     pub struct Timer(watch::Sender<Option<Instant>>);
 

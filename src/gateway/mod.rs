@@ -6,5 +6,6 @@ mod processes;
 mod router;
 mod server;
 
+pub use orders::Dropped;
 pub use processes::Gateways;
 pub use server::serve;

@@ -1,8 +1,9 @@
-//! What a run tells a gateway: one line of JSON on its standard input for each, which it answers with a number.
+//! What a run tells a gateway: one line of JSON on its standard input for each, which it answers with another.
 
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Address;
+use crate::client::Head;
 use crate::scenario::Offline;
 use crate::transport::Certificates;
 
@@ -20,11 +21,19 @@ pub struct Settings {
     pub certificates: Option<Certificates>,
 }
 
-/// Each is answered with how many messages have been dropped. Given again, it does nothing.
+/// Each is answered with what has been `Dropped`. Given again, it does nothing.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Order {
     Connect,
     Subscribe,
     /// What it holds goes back to the queues.
     Disconnect,
+}
+
+/// The messages that a gateway has given up, because their clients were away.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Dropped {
+    pub unsent: u64,
+    /// Their clients left before they acknowledged them, and may have processed them.
+    pub unacknowledged: Vec<Head>,
 }

@@ -1,18 +1,19 @@
 //! A group's gateways, as the run that starts them sees them.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::{select_all, try_join_all};
 use itertools::Itertools;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::orders::{Order, Settings};
+use super::orders::{Dropped, Order, Settings};
 use crate::broker::{Address, random_id};
 use crate::error::{Context, Error, Result};
 use crate::topology::{Share, Topology};
@@ -37,13 +38,13 @@ impl Process {
         Ok(Self { child, pipes: Mutex::new((input, BufReader::new(output).lines())), complaints: complaints.into() })
     }
 
-    async fn ask(&self, question: &impl Serialize) -> Result<u64> {
+    async fn ask<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<T> {
         let (input, output) = &mut *self.pipes.lock().await;
         let line = serde_json::to_string(question).cannot("write to a gateway")? + "\n";
         let _ = input.write_all(line.as_bytes()).await;
         let silent = |_| Error::run(format!("a gateway did not answer in {} s", ANSWER_DEADLINE.as_secs()));
         let answer = timeout(ANSWER_DEADLINE, output.next_line()).await.map_err(silent)?;
-        match answer.ok().flatten().and_then(|answer| answer.parse().ok()) {
+        match answer.ok().flatten().and_then(|answer| serde_json::from_str(&answer).ok()) {
             Some(answer) => Ok(answer),
             None => Err(self.ended().await),
         }
@@ -64,7 +65,7 @@ impl Process {
 pub struct Gateways {
     processes: Vec<Process>,
     pub endpoints: Vec<Endpoint>,
-    dropped: Cell<u64>,
+    dropped: RefCell<Dropped>,
 }
 
 impl Gateways {
@@ -85,7 +86,7 @@ impl Gateways {
                 certificates: broker.certificates.clone(),
             };
             let (process, scheme) = (Process::start()?, if broker.certificates.is_some() { "wss" } else { "ws" });
-            let url = format!("{scheme}://client:none@127.0.0.1:{}{path}", process.ask(&settings).await?);
+            let url = format!("{scheme}://client:none@127.0.0.1:{}{path}", process.ask::<u16>(&settings).await?);
             let mut endpoint = amqp.mqtt_at(&url, &broker.tls)?;
             endpoint.sources = loopback_sources(topology.gateway_clients());
             gateways.endpoints.push(endpoint);
@@ -95,8 +96,10 @@ impl Gateways {
     }
 
     async fn order(&self, order: Order) -> Result<()> {
-        let dropped = try_join_all(self.processes.iter().map(|process| process.ask(&order))).await?;
-        self.dropped.set(dropped.into_iter().sum());
+        let each: Vec<Dropped> = try_join_all(self.processes.iter().map(|process| process.ask(&order))).await?;
+        let unsent = each.iter().map(|dropped| dropped.unsent).sum();
+        self.dropped
+            .replace(Dropped { unsent, unacknowledged: each.into_iter().flat_map(|it| it.unacknowledged).collect() });
         Ok(())
     }
 
@@ -113,8 +116,8 @@ impl Gateways {
     }
 
     /// The messages that they had dropped when they last answered.
-    pub fn dropped(&self) -> u64 {
-        self.dropped.get()
+    pub fn dropped(&self) -> Dropped {
+        self.dropped.borrow().clone()
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {

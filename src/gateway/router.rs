@@ -1,12 +1,12 @@
 //! Finds each message's client, and decides what becomes of one whose client is away.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use lapin::message::Delivery;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::orders::Dropped;
 use crate::client::client_of;
 use crate::scenario::Offline;
 
@@ -29,7 +29,7 @@ impl Default for Inbox {
 pub struct Router {
     offline: Offline,
     inboxes: Mutex<HashMap<u32, Inbox>>,
-    dropped: AtomicU64,
+    dropped: Mutex<Dropped>,
 }
 
 /// An ack fails only with its connection, which the queue's consumer reports.
@@ -39,7 +39,7 @@ pub async fn acknowledge(message: &Message) {
 
 impl Router {
     pub fn new(offline: Offline) -> Self {
-        Self { offline, inboxes: Mutex::default(), dropped: 0.into() }
+        Self { offline, inboxes: Mutex::default(), dropped: Mutex::default() }
     }
 
     fn inboxes(&self) -> MutexGuard<'_, HashMap<u32, Inbox>> {
@@ -53,7 +53,7 @@ impl Router {
             inbox => inbox.sender.send(message).err().map(|unsent| unsent.0),
         };
         if let Some(message) = unwanted {
-            self.dropped.fetch_add(1, Relaxed);
+            self.dropped().unsent += 1;
             acknowledge(&message).await;
         }
     }
@@ -66,12 +66,20 @@ impl Router {
     /// Takes back what a client had not acknowledged, and what it had not been sent.
     pub async fn leave(&self, client: u32, unacknowledged: Vec<Message>, mut inbox: UnboundedReceiver<Message>) {
         self.inboxes().remove(&client);
-        for message in unacknowledged.into_iter().chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
+        for message in unacknowledged {
+            if self.offline == Offline::Drop {
+                self.dropped().unacknowledged.extend(message.data.first_chunk());
+                acknowledge(&message).await;
+            } else {
+                self.route(message).await;
+            }
+        }
+        while let Ok(message) = inbox.try_recv() {
             self.route(message).await;
         }
     }
 
-    pub fn dropped(&self) -> u64 {
-        self.dropped.load(Relaxed)
+    pub fn dropped(&self) -> MutexGuard<'_, Dropped> {
+        self.dropped.lock().expect("no holder of the lock panics")
     }
 }

@@ -52,7 +52,7 @@ pub async fn serve() -> Result<()> {
                     Order::Subscribe => upstream.subscribe(&router).await?,
                     Order::Disconnect => upstream.disconnect().await,
                 }
-                println!("{}", router.dropped());
+                println!("{}", serde_json::json!(*router.dropped()));
             }
         }
     }

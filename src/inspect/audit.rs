@@ -40,10 +40,6 @@ impl<'a> Audit<'a> {
         }
     }
 
-    pub fn has_growing_family(&self) -> bool {
-        self.families.iter().any(|family| family.kind.grows())
-    }
-
     /// Findings are advice; only budgets fail a job.
     pub fn exit(&self) -> Exit {
         self.budgets.iter().map(Check::exit).max().unwrap_or(Exit::Done)

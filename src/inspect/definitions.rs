@@ -8,22 +8,22 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::error::Category;
 
-use super::survey::{Queue, Subject, Survey, Totals, queue_type};
+use super::routes::{self, Binding, Exchange, UNNAMED_VHOST};
+use super::survey::{Options, Queue, Subject, Survey, Totals, queue_type};
 use crate::error::{Error, Result};
 use crate::rabbitmq::{Bounds, Policies, Version};
 use crate::scenario::read_text;
 
 /// About two million queues with a binding each.
 const LARGEST_FILE_BYTES: u64 = 512 << 20;
-/// A vhost's own export does not name it.
-const UNNAMED_VHOST: &str = "/";
 
 #[derive(Deserialize)]
 struct Export {
     rabbitmq_version: Option<Value>,
     rabbit_version: Option<Value>,
     queues: Option<Vec<Declared>>,
-    bindings: Option<Vec<Bound>>,
+    bindings: Option<Vec<Binding>>,
+    exchanges: Option<Vec<Exchange>>,
     vhosts: Option<Vec<Value>>,
     policies: Option<Vec<Value>>,
     parameters: Option<Vec<Value>>,
@@ -38,6 +38,8 @@ struct Declared {
     #[serde(default)]
     durable: Value,
     #[serde(default)]
+    auto_delete: Value,
+    #[serde(default)]
     arguments: Value,
 }
 
@@ -46,16 +48,6 @@ impl Declared {
     fn place(&self) -> (&str, &str) {
         (self.vhost.as_deref().unwrap_or(UNNAMED_VHOST), &self.name)
     }
-}
-
-/// A binding, as far as counting it goes.
-#[derive(Deserialize)]
-pub(super) struct Bound {
-    source: String,
-}
-
-pub(super) fn count_bindings(bindings: &[Bound]) -> u64 {
-    bindings.iter().filter(|binding| !binding.source.is_empty()).count() as u64
 }
 
 fn parse(path: &Path) -> Result<Export> {
@@ -106,15 +98,20 @@ pub fn survey(path: &Path) -> Result<Survey> {
         let applied = policies.bounds(&operators, vhost, name, kind);
         let bounds = applied.map(|applied| Bounds::of_arguments(&declared.arguments).under(applied, kind));
         let durable = declared.durable != false && declared.durable != "false";
-        Queue { vhost: vhost.into(), name: name.into(), kind, durable, bounds, consumers: None, traffic: None }
+        let options =
+            Options { auto_delete: declared.auto_delete == true, ..Options::of_arguments(&declared.arguments) };
+        let (routes, consumers, traffic) = Default::default();
+        Queue { vhost: vhost.into(), name: name.into(), kind, durable, options, routes, bounds, consumers, traffic }
     };
     // An import keeps the first of two queues of one name.
-    let queues: Vec<_> = export.queues.iter().flatten().unique_by(|declared| declared.place()).map(queue).collect();
+    let mut queues: Vec<_> = export.queues.iter().flatten().unique_by(|declared| declared.place()).map(queue).collect();
 
     let rabbitmq_version = stated.map(str::to_owned);
     let subject = Subject { source: path.display().to_string(), rabbitmq_version, ..Subject::default() };
-    let bindings = count_bindings(&export.bindings.unwrap_or_default());
-    let totals = Totals { queues: Some(queues.len() as u64), bindings: Some(bindings), ..Totals::default() };
+    let bindings = export.bindings.unwrap_or_default();
+    routes::add_to(&mut queues, &export.exchanges.unwrap_or_default(), &bindings);
+    let totals =
+        Totals { queues: Some(queues.len() as u64), bindings: Some(routes::count(&bindings)), ..Totals::default() };
     let gap = "A definitions file holds no messages, consumers, connections, exclusive queues or node limits. \
                Inspect the live broker for those.";
     let mut survey = Survey { subject, totals, queues, not_seen: vec![gap.into()], ..Survey::default() };

@@ -1,19 +1,19 @@
 //! What is wrong with a surveyed broker, worst first, each with its figures and a remedy.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::families::{Family, Growth};
-use super::survey::{Headroom, Queue, Resource, Survey};
+use super::survey::{Consumer, Headroom, Queue, Resource, Survey};
 use crate::report::format::{self, count, counted};
 use crate::results::metric::Unit;
 use crate::scenario::QueueType;
+use crate::scenario::alternatives::SHARDS;
 
-/// The number of shards that is advised and drafted.
-pub const SHARDS: u64 = 32;
 /// Series in a per-object scrape, counted on RabbitMQ 3.10, 3.13 and 4.2.
 const SERIES_PER_NODE: u64 = 650;
 const SERIES_PER_QUEUE: u64 = 23;
@@ -59,9 +59,9 @@ pub fn of(survey: &Survey, families: &[Family]) -> Vec<Finding> {
     let others = [
         unbounded_backlog(families),
         no_consumer(families),
-        connection_per_consumer(survey),
-        unlimited_prefetch(survey),
-        many_series(survey),
+        connection_per_consumer(survey, families),
+        unlimited_prefetch(survey, families),
+        many_series(survey, families),
         unbounded_queues(families),
         silent_discards(families),
         idle(families),
@@ -106,8 +106,14 @@ impl<'a> Affected<'a> {
         self.queues.len() as u64
     }
 
-    /// `what` goes after the number of queues.
-    fn finding(&self, kind: &'static str, severity: Severity, what: &str, remedy: &str) -> Finding {
+    /// A sentence on the queues of these consumers.
+    fn read_by(survey: &Survey, families: &'a [Family], consumers: impl Iterator<Item = &'a Consumer>) -> String {
+        let read: HashSet<_> = consumers.filter_map(|it| Some(std::ptr::from_ref(&survey.queues[it.queue?]))).collect();
+        let affected = Self::by(families, |queue| read.contains(&std::ptr::from_ref(queue)));
+        affected.map(|it| format!(" They read {}: {}.", counted(it.count(), "queue"), it.places())).unwrap_or_default()
+    }
+
+    fn places(&self) -> String {
         let named = &self.families[..self.families.len().min(FAMILIES_NAMED)];
         let place = |Share { pattern, queues, .. }: &Share| match *queues {
             all if all == self.count() && pattern.contains('{') => format!("all in `{pattern}`"),
@@ -115,13 +121,16 @@ impl<'a> Affected<'a> {
             some => format!("{} in `{pattern}`", count(some)),
         };
         let rest = self.count() - named.iter().map(|share| share.queues).sum::<u64>();
-        let more = (rest > 0).then(|| format!("{} more", count(rest)));
-        let places: Vec<_> = named.iter().map(place).chain(more).collect();
+        format::list(named.iter().map(place).chain((rest > 0).then(|| format!("{} more", count(rest)))))
+    }
+
+    /// `what` goes after the number of queues.
+    fn finding(&self, kind: &'static str, severity: Severity, what: &str, remedy: &str) -> Finding {
         let backlog = self.queues.iter().any(|queue| queue.traffic.is_some()).then_some(self.backlog);
         Finding {
             severity,
             kind,
-            summary: format!("{} {what}: {}.", counted(self.count(), "queue"), format::list(&places)),
+            summary: format!("{} {what}: {}.", counted(self.count(), "queue"), self.places()),
             figures: json!({"queues": self.count(), "backlog": backlog, "families": self.families}),
             remedy: remedy.to_owned(),
         }
@@ -246,7 +255,7 @@ fn idle(families: &[Family]) -> Option<Finding> {
     Some(affected.finding("idle", Severity::of(affected.count(), 1000, u64::MAX), &what, remedy))
 }
 
-fn unlimited_prefetch(survey: &Survey) -> Option<Finding> {
+fn unlimited_prefetch(survey: &Survey, families: &[Family]) -> Option<Finding> {
     let consumers = survey.consumers.as_ref()?;
     let prefetches = || consumers.iter().filter_map(|consumer| consumer.prefetch);
     let automatic = prefetches().filter(|prefetch| !prefetch.acknowledges).count() as u64;
@@ -255,24 +264,30 @@ fn unlimited_prefetch(survey: &Survey) -> Option<Finding> {
     let causes = causes.into_iter().filter(|(number, _)| *number > 0);
     let causes = causes.map(|(number, why)| format!("{} {why}", count(number))).join(" and ");
     let share = format!("{} of {}", count(unset + automatic), counted(consumers.len() as u64, "consumer"));
+    let unlimited = consumers.iter().filter(|it| it.prefetch.is_some_and(|it| !it.acknowledges || it.count == 0));
+    let queues = Affected::read_by(survey, families, unlimited);
     (!causes.is_empty()).then(|| Finding {
         severity: Severity::Medium,
         kind: "unlimited-prefetch",
-        summary: format!("Unlimited prefetch on {share}: {causes}. A slow one is sent the whole backlog."),
+        summary: format!("Unlimited prefetch on {share}: {causes}.{queues} A slow one is sent the whole backlog."),
         figures: json!({"consumers": unset + automatic, "prefetch_zero": unset, "automatic_acks": automatic}),
         remedy: "Acknowledge manually, and call `basic.qos` with a prefetch of 10 to 100 before consuming.".into(),
     })
 }
 
-fn connection_per_consumer(survey: &Survey) -> Option<Finding> {
+fn connection_per_consumer(survey: &Survey, families: &[Family]) -> Option<Finding> {
     let consumers = survey.consumers.as_ref()?;
     let sharing = consumers.iter().filter_map(|consumer| consumer.connection).counts();
     let alone = sharing.values().filter(|consumers| **consumers == 1).count() as u64;
     let share = format!("{} of {}", count(alone), counted(consumers.len() as u64, "consumer"));
+    let lone = consumers.iter().filter(|it| it.connection.is_some_and(|it| sharing[&it] == 1));
+    let queues = Affected::read_by(survey, families, lone);
     (alone >= LEAST_LONE_CONNECTIONS).then(|| Finding {
         severity: Severity::of(alone, 100, 1000),
         kind: "connection-per-consumer",
-        summary: format!("{share} have a connection to themselves. Each takes a socket, buffers and Erlang processes."),
+        summary: format!(
+            "{share} have a connection to themselves.{queues} Each takes a socket, buffers and Erlang processes."
+        ),
         figures: json!({"consumers_alone": alone, "consumers": consumers.len(), "connections": sharing.len()}),
         remedy: "Where consumers run in one process, give them one connection and a channel each.".into(),
     })
@@ -290,12 +305,14 @@ pub fn metric_series(survey: &Survey) -> u64 {
     (series + step / 2) / step * step
 }
 
-fn many_series(survey: &Survey) -> Option<Finding> {
+fn many_series(survey: &Survey, families: &[Family]) -> Option<Finding> {
+    let Family { pattern, queues, .. } = families.iter().max_by_key(|family| family.queues)?;
+    let largest = format!("`{pattern}` has {} of them", count(SERIES_PER_QUEUE * queues));
     let series = metric_series(survey);
     (series >= 10_000).then(|| Finding {
         severity: Severity::of(series, 100_000, 1_000_000),
         kind: "metric-series",
-        summary: format!("A per-object Prometheus scrape would return about {} series.", count(series)),
+        summary: format!("A per-object Prometheus scrape would return about {} series. {largest}.", count(series)),
         figures: json!({"estimated_metric_series": series}),
         remedy: "Scrape the aggregated `/metrics`, and `/metrics/detailed` for only the families that you chart."
             .into(),

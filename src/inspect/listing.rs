@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::families;
-use super::survey::{Queue, Traffic, queue_type};
+use super::survey::{Options, Queue, Traffic, queue_type};
 use crate::broker::{Http, HttpError};
 use crate::error::Result;
 use crate::rabbitmq::{Bounds, Policies, Version};
@@ -19,10 +19,10 @@ use crate::report::format::counted;
 
 /// The most that the management API gives in one page.
 const PAGE_SIZE: usize = 500;
-const DECLARED: &str = "name,vhost,type,durable,state,arguments";
+const DECLARED: &str = "name,vhost,type,durable,exclusive,auto_delete,state,arguments";
 /// These come from the statistics that queues have already sent, so no queue is woken.
 const MEASURED: &str = "effective_policy_definition,consumers,messages,message_bytes,messages_persistent,idle_since,\
-                        message_stats.publish_details.rate";
+                        message_stats.publish_details.rate,message_stats.deliver_get_details.rate";
 
 #[derive(Deserialize)]
 struct Page {
@@ -37,16 +37,18 @@ struct Row {
     #[serde(rename = "type")]
     kind: Option<String>,
     durable: Option<bool>,
+    exclusive: Option<bool>,
+    auto_delete: Option<bool>,
     state: Option<String>,
-    #[serde(deserialize_with = "argument_bounds", default)]
-    arguments: Bounds,
+    #[serde(deserialize_with = "known_arguments", default)]
+    arguments: (Bounds, Options),
     /// A queue that is down has an empty text in place of each figure.
     #[serde(flatten)]
     measured: Value,
 }
 
-fn argument_bounds<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Bounds, D::Error> {
-    Value::deserialize(reader).map(|arguments| Bounds::of_arguments(&arguments))
+fn known_arguments<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<(Bounds, Options), D::Error> {
+    Value::deserialize(reader).map(|arguments| (Bounds::of_arguments(&arguments), Options::of_arguments(&arguments)))
 }
 
 struct Entry {
@@ -127,13 +129,17 @@ impl Listing {
             // A queue that nothing was ever published to has no rate at all.
             published_per_s: (self.has_rates)
                 .then(|| measured["message_stats"]["publish_details"]["rate"].as_f64().unwrap_or(0.0)),
+            delivered_per_s: measured["message_stats"]["deliver_get_details"]["rate"].as_f64().unwrap_or(0.0),
             idle_since: measured["idle_since"].as_str().map(str::to_owned),
         });
         let kind = queue_type(row.kind.as_deref());
-        let bounds = Some(row.arguments.under(policy.map(Bounds::of_policy).unwrap_or_default(), kind));
+        let bounds = Some(row.arguments.0.under(policy.map(Bounds::of_policy).unwrap_or_default(), kind));
         let durable = row.durable.unwrap_or(true);
         let consumers = measured["consumers"].as_u64();
-        let queue = Queue { vhost: row.vhost, name: row.name, kind, durable, bounds, consumers, traffic };
+        let (exclusive, auto_delete) = (row.exclusive == Some(true), row.auto_delete == Some(true));
+        let (options, routes) = (Options { exclusive, auto_delete, ..row.arguments.1 }, Default::default());
+        let queue =
+            Queue { vhost: row.vhost, name: row.name, kind, durable, options, routes, bounds, consumers, traffic };
         Entry { queue, lacks_policy: policy.is_none() }
     }
 

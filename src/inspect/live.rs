@@ -1,22 +1,22 @@
 //! Surveys a running broker through its management API, with GET requests only.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use itertools::Itertools;
-use serde::Deserialize;
 use serde_json::Value;
 use strum::VariantArray;
 
-use super::definitions::{Bound, count_bindings};
+use super::clients;
 use super::listing::Listing;
-use super::survey::{Consumer, Headroom, Prefetch, Resource, Subject, Survey, Total, Totals};
-use crate::broker::{Address, Http, HttpError};
+use super::routes::{self, Binding, Exchange};
+use super::survey::{Headroom, Resource, Subject, Survey, Total, Totals};
+use crate::broker::{Address, Http};
 use crate::error::{Error, Result};
 use crate::probe::{self, NodeStatus};
 use crate::rabbitmq::Version;
 use crate::report::format::{count, counted, list};
 use crate::results::Gauge;
+use crate::results::steady::Statistics;
 
 /// A large broker takes seconds over one list.
 const LIST_DEADLINE: Duration = Duration::from_secs(120);
@@ -35,8 +35,8 @@ pub async fn management(address: &Address) -> Result<Http> {
     }
 }
 
-/// Reads the figures of at most `most_queues` queues. `say` is told of slow steps.
-pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Result<Survey> {
+/// Reads the figures of at most `most_queues` queues, and for a `mirror` connections too. `say` is told of slow steps.
+pub async fn survey(http: &Http, most_queues: usize, mirror: bool, say: &dyn Fn(&str)) -> Result<Survey> {
     let help = "give its address, usually port 15672, with --management-url";
     let stranger = || Error::run(format!("{http} is not RabbitMQ's management API")).help(help);
     let greeting = http.with_deadline(FIRST_CONTACT_DEADLINE).json::<Value>(&["api", "whoami"], &[]).await;
@@ -49,7 +49,7 @@ pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Resu
     let total = |name: &str| overview["object_totals"][name].as_u64();
     let subject = Subject { source: http.to_string(), live: true, rabbitmq_version: Some(version.into()), nodes: None };
     let totals = Totals { connections: total("connections"), channels: total("channels"), ..Totals::default() };
-    let mut survey = Survey { subject, totals, ..Survey::default() };
+    let mut survey = Survey { subject, totals, statistics: Some(Statistics::reported(&overview)), ..Survey::default() };
 
     // Before the lists, which add to the memory that it reads.
     if monitors && let Some(nodes) = seen(&mut survey, "Headroom", probe::management::nodes(http).await) {
@@ -58,15 +58,26 @@ pub async fn survey(http: &Http, most_queues: usize, say: &dyn Fn(&str)) -> Resu
     }
     let has_rates = has_figures && overview["rates_mode"] != "none";
     let listing = Listing::read(http, has_rates, most_queues, say).await?;
-    // The API does not page bindings or consumers, so as few columns as possible are asked for.
-    let bindings = http.json::<Vec<Bound>>(&["api", "bindings"], &[("columns", "source")]).await;
-    survey.totals.bindings = seen(&mut survey, "Bindings", bindings).map(|bindings| count_bindings(&bindings));
+    // The API does not page bindings, so as few columns as possible are asked for.
+    let columns = if mirror { "source,vhost,destination,routing_key" } else { "source" };
+    let bindings = http.json::<Vec<Binding>>(&["api", "bindings"], &[("columns", columns)]).await;
+    let bindings = seen(&mut survey, "Bindings", bindings);
+    survey.totals.bindings = bindings.as_deref().map(routes::count);
     if monitors && has_figures {
-        survey.consumers = seen(&mut survey, "Consumers", consumers(http, &listing).await);
+        let listed =
+            if mirror { seen(&mut survey, "Connections", clients::connections(http, &listing).await) } else { None };
+        let (complete, mut connections) = (listed.is_some(), listed.unwrap_or_else(Default::default));
+        survey.consumers = seen(&mut survey, "Consumers", clients::consumers(http, &listing, &mut connections).await);
+        survey.connections = complete.then(|| connections.into_values().collect());
     }
     let Listing { read, unreported, down, sampled, .. } = listing;
     survey.queues = listing.into_queues(http, Version::parse(version)).await;
     survey.note_unknown_policies();
+    if let Some(bindings) = bindings.filter(|_| mirror) {
+        let query = [("columns", "name,vhost,type"), ("disable_stats", "true")];
+        let exchanges = seen(&mut survey, "Exchanges", http.json::<Vec<Exchange>>(&["api", "exchanges"], &query).await);
+        routes::add_to(&mut survey.queues, &exchanges.unwrap_or_default(), &bindings);
+    }
     if sampled {
         count_consumers(&mut survey);
     }
@@ -140,38 +151,6 @@ fn add_headroom(survey: &mut Survey, NodeStatus { limits, gauges, .. }: &NodeSta
     if !unknown.is_empty() {
         survey.not_seen.push(format!("{} gives no usable figures for headroom in {}.", limits.name, list(&unknown)));
     }
-}
-
-async fn consumers(http: &Http, listing: &Listing) -> Result<Vec<Consumer>, HttpError> {
-    #[derive(Deserialize)]
-    struct Row {
-        queue: Place,
-        prefetch_count: u64,
-        ack_required: bool,
-        /// Empty until the channel's own statistics arrive. Only an AMQP 0-9-1 channel has a number from 1 up.
-        #[serde(default)]
-        channel_details: Value,
-    }
-    #[derive(Deserialize)]
-    struct Place {
-        vhost: String,
-        name: String,
-    }
-
-    let columns = "queue,prefetch_count,ack_required,channel_details.connection_name,channel_details.number";
-    let rows: Vec<Row> = http.json(&["api", "consumers"], &[("columns", columns)]).await?;
-    let mut connections = HashMap::new();
-    let consumer = |row: Row| {
-        let next = connections.len();
-        let connection = row.channel_details["connection_name"].as_str().filter(|name| *name != "unknown");
-        Consumer {
-            queue: listing.place_of(row.queue.vhost, row.queue.name),
-            connection: connection.map(|name| *connections.entry(name.to_owned()).or_insert(next)),
-            prefetch: (row.prefetch_count > 0 || row.channel_details["number"].as_u64() > Some(0))
-                .then_some(Prefetch { count: row.prefetch_count, acknowledges: row.ack_required }),
-        }
-    };
-    Ok(rows.into_iter().map(consumer).collect())
 }
 
 /// The list of consumers covers the queues whose pages were not read, too.

@@ -2,16 +2,18 @@
 
 mod audit;
 mod budgets;
+mod clients;
 pub mod definitions;
-mod draft;
 mod families;
 mod findings;
 mod listing;
 pub mod live;
 mod mask;
+mod mirror;
+mod routes;
 mod survey;
 pub mod text;
 
 pub use audit::Audit;
-pub use draft::Drafts;
-pub use survey::Total;
+pub use mirror::{ASSUMED, Mirror};
+pub use survey::{Survey, Total};

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use serde_json::Value;
 
-use crate::rabbitmq::Bounds;
+use crate::rabbitmq::{Bounds, mqtt};
 use crate::report::format::counted;
 use crate::results::metric::Unit;
+use crate::results::steady::Statistics;
 use crate::scenario::QueueType;
 
 #[derive(Debug, Default)]
@@ -15,6 +17,9 @@ pub struct Survey {
     pub totals: Totals,
     pub queues: Vec<Queue>,
     pub consumers: Option<Vec<Consumer>>,
+    /// Read only for a mirror. A consumer's connection is an index into them.
+    pub connections: Option<Vec<Connection>>,
+    pub statistics: Option<Statistics>,
     pub headroom: Vec<Headroom>,
     /// Sentences on what could not be seen, and why.
     pub not_seen: Vec<String>,
@@ -84,10 +89,52 @@ pub struct Queue {
     pub name: String,
     pub kind: QueueType,
     pub durable: bool,
+    pub options: Options,
+    pub routes: Routes,
     /// Absent if the policy that applies could not be told.
     pub bounds: Option<Bounds>,
     pub consumers: Option<u64>,
     pub traffic: Option<Traffic>,
+}
+
+/// What else a queue was declared with.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Options {
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    pub max_priority: Option<u8>,
+    pub single_active_consumer: bool,
+}
+
+impl Options {
+    pub fn of_arguments(arguments: &Value) -> Self {
+        let max_priority =
+            arguments["x-max-priority"].as_u64().filter(|most| *most > 0).map(|most| most.min(255) as u8);
+        Self { max_priority, single_active_consumer: arguments["x-single-active-consumer"] == true, ..Self::default() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Routes {
+    pub bindings: u64,
+    /// The same number for queues that each get a copy of the same messages.
+    pub broadcast: Option<usize>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Connection {
+    /// Absent for AMQP.
+    pub mqtt: Option<mqtt::Version>,
+    pub websocket: bool,
+    pub tls: bool,
+    pub channels: u64,
+    pub confirms: bool,
+    pub published_per_s: f64,
+    /// What the broker sends it, in bytes and in packets.
+    pub sent_bytes_per_s: f64,
+    pub sent_packets_per_s: f64,
+    /// Under MQTT, as an index into the survey's queues.
+    pub subscription: Option<usize>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -96,6 +143,7 @@ pub struct Traffic {
     pub message_bytes: Option<u64>,
     pub persistent_messages: Option<u64>,
     pub published_per_s: Option<f64>,
+    pub delivered_per_s: f64,
     /// As the broker writes it. Only a classic queue says.
     pub idle_since: Option<String>,
 }
@@ -105,12 +153,18 @@ impl Queue {
         self.traffic.as_ref().map(|traffic| if self.kind == QueueType::Stream { 0 } else { traffic.messages })
     }
 
+    /// Present if the broker made it for an MQTT subscriber.
+    pub fn mqtt_qos(&self) -> Option<u8> {
+        self.name.starts_with(mqtt::QUEUE_PREFIX).then(|| u8::from(!self.name.ends_with("qos0")))
+    }
+
     /// A durable classic queue with no limits and no figures.
     #[cfg(test)]
     pub fn named(name: impl Into<String>) -> Self {
         let bounds = Some(Bounds::default());
         let (vhost, name, kind) = ("/".into(), name.into(), QueueType::Classic);
-        Self { vhost, name, kind, durable: true, bounds, consumers: None, traffic: None }
+        let (options, routes, consumers, traffic) = Default::default();
+        Self { vhost, name, kind, durable: true, options, routes, bounds, consumers, traffic }
     }
 }
 
@@ -129,6 +183,8 @@ pub struct Consumer {
     pub queue: Option<usize>,
     /// The same number for consumers that share a connection.
     pub connection: Option<usize>,
+    /// Its channel's number on that connection.
+    pub channel: u64,
     /// Absent for a stream or AMQP 1.0 consumer, which grants credit instead.
     pub prefetch: Option<Prefetch>,
 }

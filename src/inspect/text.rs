@@ -48,7 +48,7 @@ fn introduction(audit: &Audit) -> [String; 3] {
     let series = count(audit.estimated_metric_series);
     [
         format!("{}: RabbitMQ {version}{nodes}.", subject.source),
-        format!("It has {}.", format::list(totals.collect::<Vec<_>>())),
+        format!("It has {}.", format::list(totals)),
         format!("About {series} per-object metric series, estimated from those counts."),
     ]
 }
@@ -87,6 +87,9 @@ fn headroom(audit: &Audit) -> Table {
 }
 
 fn findings(audit: &Audit, width: usize) -> String {
+    if audit.totals.queues == Some(0) && audit.findings.is_empty() {
+        return paint(Tone::Good, "No queue was seen, so there is nothing to find.");
+    }
     if audit.findings.is_empty() {
         return paint(Tone::Good, "No findings in what could be seen.");
     }

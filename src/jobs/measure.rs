@@ -1,26 +1,45 @@
-//! Runs workloads into a folder of results. A comparison, a plan and a search are all this job.
+//! Runs workloads into a folder of results. A comparison, a plan, a search and advice are all this job.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio_util::sync::CancellationToken;
 
+use super::advise::advise;
+use super::record::Record;
+use super::search::Goal;
 use crate::analysis::Analysis;
+use crate::analysis::gate::{self, Gate};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
-use crate::results::{FORMAT_VERSION, Folder, GateSettings, Phase, PlanRequest, Results, Status};
+use crate::probe;
+use crate::results::{FORMAT_VERSION, Folder, GateSettings, PlanRequest, Results, Status};
 use crate::run::shares::{self, Leader, Sharing};
-use crate::run::{self, Observer, Runner, SearchGoal};
+use crate::run::{self, Observer, Runner};
 use crate::scenario::Workload;
-use crate::{probe, report};
+
+/// How often one round of the gate is run again because something else took the machine.
+const MOST_RERUNS: u32 = 2;
+
+/// What is done with each workload.
+#[derive(Default)]
+pub enum Method {
+    #[default]
+    Run,
+    Search(Goal),
+    /// There is one workload, which rests on these assumptions.
+    Advise(Vec<String>),
+}
 
 #[derive(Default)]
 pub struct Measurement {
     pub workloads: Vec<Workload>,
     pub plan: Option<PlanRequest>,
-    pub search: Option<SearchGoal>,
+    pub method: Method,
     /// Holds every later workload against the first.
     pub gate: Option<GateSettings>,
+    /// Until this long after the start, further rounds are run while the gate is undecided.
+    pub gate_time: Duration,
     /// How often each is run after its first time.
     pub further_repeats: u32,
     /// Absent, a new dated folder under `results`.
@@ -40,10 +59,8 @@ pub struct Outcome {
 }
 
 /// A B B A A B: each workload's turns are centred on the same time, so that drift favours none.
-fn interleaved(workloads: usize, repeats: u32) -> impl Iterator<Item = (usize, u32)> {
-    (1..=repeats).flat_map(move |repeat| {
-        (0..workloads).map(move |turn| (if repeat % 2 == 1 { turn } else { workloads - 1 - turn }, repeat))
-    })
+fn turns(workloads: usize, repeat: u32) -> impl Iterator<Item = usize> {
+    (0..workloads).map(move |turn| if repeat % 2 == 1 { turn } else { workloads - 1 - turn })
 }
 
 impl Measurement {
@@ -63,10 +80,12 @@ impl Measurement {
     /// Saves after each run. Every share but the first has no results of its own.
     pub async fn run(&self, observer: &dyn Observer, interrupt: &CancellationToken) -> Result<Option<Outcome>> {
         self.check()?;
-        let (existing, search) = (self.existing.as_ref(), self.search.as_ref());
-        let alone = Runner { existing, leader: None, search, observer, interrupt };
+        let existing = self.existing.as_ref();
+        let alone = Runner { existing, leader: None, search: None, observer, interrupt };
         let shares = self.sharing.as_ref().map_or(1, |sharing| sharing.share.count);
-        run::check_before_starting(&alone, &self.workloads, shares).await?;
+        if let Method::Run = self.method {
+            run::check_before_starting(&alone, &self.workloads, shares).await?;
+        }
         if shares > 1 && existing.is_none() {
             return Err(Error::input("--shares needs a broker that every machine can reach").help("add --url"));
         }
@@ -74,7 +93,7 @@ impl Measurement {
         if let Some((existing, sharing)) = shared.filter(|(_, sharing)| sharing.share.index > 0) {
             return shares::follow(&alone, existing, sharing, &self.workloads).await.map(|()| None);
         }
-        let mut results = Results {
+        let results = Results {
             format_version: FORMAT_VERSION,
             queuecost_version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -85,13 +104,20 @@ impl Measurement {
             interrupted: false,
             gate: self.gate.clone(),
             plan: self.plan.clone(),
+            advice: None,
         };
         let folder = self.out.as_deref().map_or_else(|| Folder::claim_dated(Path::new("results")), Folder::claim)?;
         let leader = match shared {
             Some((existing, sharing)) => Some(Leader::open(existing, sharing, &self.workloads).await?),
             None => None,
         };
-        let outcome = self.run_all(&Runner { leader: leader.as_ref(), ..alone }, &folder, &mut results).await;
+        let mut record = Record { results, folder };
+        let runner = &Runner { leader: leader.as_ref(), ..alone };
+        let outcome = match &self.method {
+            Method::Advise(assumptions) => Box::pin(advise(runner, &mut record, &self.workloads[0], assumptions)).await,
+            _ => self.run_rounds(runner, &mut record).await,
+        };
+        let Record { results, folder } = record;
         if let Some(leader) = &leader {
             leader.end(outcome.is_ok() && results.runs.iter().all(|run| run.status == Status::Complete)).await;
         }
@@ -103,26 +129,41 @@ impl Measurement {
         Ok(Some(Outcome { results, folder, broke_off: outcome.err() }))
     }
 
-    async fn run_all(&self, runner: &Runner<'_>, folder: &Folder, results: &mut Results) -> Result<()> {
-        for (turn, (index, repeat)) in interleaved(self.workloads.len(), self.further_repeats + 1).enumerate() {
-            let workload = &self.workloads[index];
-            runner.observer.begin(&workload.full_name(), turn + 1, results.planned_runs);
-            let run = match run::measure(runner, workload, repeat).await {
-                Ok(run) => run,
-                Err(error) if results.runs.is_empty() => return Err(error),
-                // Saved as a run with nothing in it, so that the folder cannot pass for the whole comparison.
-                Err(error) => run::never_started(workload, repeat, &error),
-            };
-            let broke_off = (run.status != Status::Complete && run.checkpoint(Phase::Deleted).is_none())
-                .then(|| Error::run(format!("{}: {}", run.scenario, run.reasons.join("; "))));
-            results.interrupted = broke_off.is_some() && runner.interrupt.is_cancelled();
-            results.runs.push(run);
-            folder.save(results)?;
-            report::write_all(folder, &Analysis::of(results))?;
-            // What broke one run on an existing broker would break the next; a private broker starts afresh.
-            if let Some(error) = broke_off.filter(|_| runner.existing.is_some() || runner.interrupt.is_cancelled()) {
-                return Err(error);
+    /// Runs every workload once in each round: as often as was asked, and then while the gate needs more.
+    async fn run_rounds(&self, runner: &Runner<'_>, record: &mut Record) -> Result<()> {
+        let (started, each) = (Instant::now(), self.workloads.len());
+        let (mut repeat, mut reruns) = (1, 0);
+        for rounds in 1.. {
+            self.run_round(runner, record, repeat).await?;
+            let results = &mut record.results;
+            let in_time = started.elapsed() + started.elapsed() / rounds <= self.gate_time;
+            let may_go_on = in_time && results.runs.iter().all(|run| run.status == Status::Complete);
+            let first_of_round = results.runs.len() - each;
+            if may_go_on && reruns < MOST_RERUNS && gate::is_uneven(&results.runs[first_of_round..], &results.host) {
+                runner.observer.say("something else took the machine during only part of that round; running it again");
+                results.runs.truncate(first_of_round);
+                reruns += 1;
+                continue;
             }
+            if repeat > self.further_repeats {
+                if !may_go_on || Analysis::of(results).gate.as_ref().is_none_or(Gate::is_decided) {
+                    break;
+                }
+                results.planned_runs += each;
+            }
+            (repeat, reruns) = (repeat + 1, 0);
+        }
+        Ok(())
+    }
+
+    async fn run_round(&self, runner: &Runner<'_>, record: &mut Record, repeat: u32) -> Result<()> {
+        for workload in turns(self.workloads.len(), repeat).map(|turn| &self.workloads[turn]) {
+            runner.observer.begin(&workload.full_name(), record.results.runs.len() + 1, record.results.planned_runs);
+            let measured = match &self.method {
+                Method::Search(goal) => Box::pin(goal.search(runner, workload, repeat)).await,
+                _ => run::measure(runner, workload, repeat).await,
+            };
+            record.add(runner, workload, repeat, measured)?;
         }
         Ok(())
     }
@@ -134,6 +175,6 @@ mod tests {
 
     #[test]
     fn repeats_go_there_and_back() {
-        assert_eq!(interleaved(2, 3).collect::<Vec<_>>(), [(0, 1), (1, 1), (1, 2), (0, 2), (0, 3), (1, 3)]);
+        assert_eq!((1..=3).flat_map(|repeat| turns(2, repeat)).collect::<Vec<_>>(), [0, 1, 1, 0, 0, 1]);
     }
 }

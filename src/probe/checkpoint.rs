@@ -117,14 +117,34 @@ impl Probe {
         cluster
     }
 
+    /// Each node's gauges from one full scrape.
+    async fn census(&self) -> Vec<Gauges> {
+        let sources: Vec<_> = self.access.prometheus.iter().map(|http| http.with_deadline(HEAVY_DEADLINE)).collect();
+        let scrapes = join_all(sources.iter().map(prometheus::census)).await.into_iter();
+        let scrapes: Vec<_> =
+            scrapes.map(|scrape| self.or_note(prometheus::NAME, scrape).unwrap_or_default()).collect();
+        self.reductions.set(scrapes.iter().map(|scrape| scrape.reductions).sum1().flatten());
+        scrapes.into_iter().map(|scrape| scrape.gauges).collect()
+    }
+
+    /// The nodes' reductions at the last checkpoint.
+    pub fn scraped_reductions(&self) -> Option<f64> {
+        self.reductions.get()
+    }
+
+    /// What the next checkpoint would find if the broker did nothing but answer it. Two scrapes show what one takes.
+    pub async fn reductions_with_next_scrape(&self) -> Option<f64> {
+        self.census().await;
+        let first = self.reductions.get()?;
+        self.census().await;
+        Some(2.0 * self.reductions.get()? - first)
+    }
+
     /// Queues report on a timer, so their depth is fresh once it is as expected, or once the timer has passed.
     async fn scrape(&self, wait: Wait, caught_up: Instant, nodes: &mut [NodeReading]) {
-        let sources: Vec<_> = self.access.prometheus.iter().map(|http| http.with_deadline(HEAVY_DEADLINE)).collect();
-        let noted = |scrape| self.or_note(prometheus::NAME, scrape).unwrap_or_default();
         loop {
             let asked_at = Instant::now();
-            let scrapes = join_all(sources.iter().map(prometheus::census)).await;
-            let mut scrapes: Vec<Gauges> = scrapes.into_iter().map(noted).collect();
+            let mut scrapes = self.census().await;
             let depth = total(Gauge::QueueDepth, scrapes.iter());
             let fresh = asked_at >= caught_up || depth.is_none() || depth == wait.depth;
             if !fresh && wait.may_extend() {

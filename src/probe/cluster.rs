@@ -1,6 +1,6 @@
 //! Follows every node's reports, and knows how old each is.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,7 @@ pub struct Probe {
     pub(super) access: Access,
     pub(super) nodes: RefCell<IndexMap<String, Node>>,
     pub(super) local: RefCell<LocalNodes>,
+    pub(super) reductions: Cell<Option<f64>>,
     /// The first failure of each source.
     failures: RefCell<HashMap<&'static str, Error>>,
 }
@@ -65,7 +66,8 @@ impl Probe {
         }
         local.prove(&described);
         let other_strategy = config_has_strategy || described.iter().any(|node| node.other_memory_strategy);
-        let probe = Self { access, nodes: RefCell::default(), local: local.into(), failures: RefCell::default() };
+        let (nodes, reductions, failures) = Default::default();
+        let probe = Self { access, nodes, local: local.into(), reductions, failures };
         let asked_at = Instant::now();
         let nodes_are_listed = private.is_some() || !described.is_empty();
         let statuses = if probe.access.prometheus.is_empty() {

@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+use rustix::time::{ClockId, clock_gettime};
 use sysinfo::{CpuRefreshKind, Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::status::{NodeStatus, Reading, reported};
@@ -29,7 +31,7 @@ pub fn host() -> Result<Host> {
 }
 
 fn refresh(system: &mut System, pids: &[Pid]) {
-    let figures = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
+    let figures = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu().with_disk_usage();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(pids), true, figures);
 }
 
@@ -58,6 +60,21 @@ pub fn own_rss_bytes() -> Option<u64> {
     let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
     refresh(&mut system, &[pid]);
     system.process(pid).map(Process::memory)
+}
+
+pub fn own_cpu() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+/// The time that this machine's cores have been busy with any other program, or taken by another virtual machine.
+/// Only Linux tells.
+pub fn foreign_cpu() -> Option<Duration> {
+    let (stat, uptime) = (std::fs::read_to_string("/proc/stat").ok()?, clock_gettime(ClockId::Monotonic));
+    // Busy time is only sampled, so it is worked out from idle time, which is exact.
+    let idle: Vec<u64> = stat.split_whitespace().skip(4).take(2).map(str::parse).try_collect().ok()?;
+    let idle = Duration::from_secs(idle.iter().sum()) / rustix::param::clock_ticks_per_second() as u32;
+    let cores = stat.lines().skip(1).take_while(|line| line.starts_with("cpu")).count() as u32;
+    (Duration::try_from(uptime).ok()? * cores).checked_sub(idle + own_cpu())
 }
 
 /// The nodes whose process is known to be on this machine.
@@ -123,6 +140,7 @@ impl LocalNodes {
             (Gauge::DiskFreeBytes, disk.map(|disk| disk.f_bavail as f64 * disk.f_frsize as f64)),
         ]));
         reading.cpu = Some(Duration::from_millis(process.accumulated_cpu_time()));
+        reading.written_bytes = Some(process.disk_usage().total_written_bytes);
         reading.limits.file_descriptors =
             process.open_files_limit().map(|limit| limit as f64).or(reading.limits.file_descriptors);
         if alarm_watches_rss {

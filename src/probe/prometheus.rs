@@ -43,8 +43,16 @@ pub async fn node(http: &Http) -> Result<NodeStatus, HttpError> {
     Ok(NodeStatus { uptime_s: figure("process_resident_memory_bytes").and(figure("erlang_uptime_seconds")), ..status })
 }
 
+#[derive(Default)]
+pub struct Census {
+    pub gauges: Gauges,
+    /// Since the node started.
+    pub reductions: Option<f64>,
+}
+
 /// One full scrape, whose cost grows with the queues. All but the queues' own figures are live.
-pub async fn census(http: &Http) -> Result<Gauges> {
+pub async fn census(http: &Http) -> Result<Census> {
+    const REDUCTIONS: &[&str] = &["erlang_vm_statistics_reductions_total"];
     let names: [(Gauge, &[&str]); 7] = [
         (Gauge::ErlangProcesses, &["erlang_vm_processes", "erlang_vm_process_count"]),
         (Gauge::MemoryErlangBytes, &["erlang_vm_memory_bytes", "erlang_vm_memory_bytes_total"]),
@@ -54,13 +62,13 @@ pub async fn census(http: &Http) -> Result<Gauges> {
         (Gauge::Queues, &["rabbitmq_queues"]),
         (Gauge::QueueDepth, &["rabbitmq_queue_messages"]),
     ];
-    let samples = scrape(http, &names.map(|(_, names)| names).concat()).await?;
+    let samples = scrape(http, &[&names.map(|(_, names)| names).concat(), REDUCTIONS].concat()).await?;
     let mut gauges = reported(names.map(|(gauge, names)| (gauge, samples.sum(names))));
     if gauges.contains_key(&Gauge::Queues) {
         // With no queue there is no series.
         gauges.entry(Gauge::QueueDepth).or_insert(0.0);
     }
-    Ok(gauges)
+    Ok(Census { gauges, reductions: samples.sum(REDUCTIONS) })
 }
 
 async fn scrape(http: &Http, starts: &[&str]) -> Result<Samples> {

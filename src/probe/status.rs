@@ -58,6 +58,8 @@ pub struct Reading {
     pub limits: NodeLimits,
     pub uptime_s: Option<f64>,
     pub cpu: Option<Duration>,
+    /// To disk, so far.
+    pub written_bytes: Option<u64>,
     /// The memory figure was measured no earlier than this.
     pub memory_as_of: Option<Instant>,
 }

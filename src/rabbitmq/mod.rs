@@ -7,7 +7,7 @@ mod version;
 
 pub use bounds::{Bounds, Overflow, QueueType};
 pub use policy::{Policies, Policy, Target, unsupported_key};
-pub use version::{Version, satisfies};
+pub use version::{SERIES, Version, satisfies};
 
 /// What a broker says of itself in the handshake, and what was agreed there.
 #[derive(Debug, Clone, Default, PartialEq)]

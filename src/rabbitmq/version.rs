@@ -4,6 +4,18 @@
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32);
 
+/// Those that a private broker may be, the oldest first.
+pub const SERIES: [Version; 8] = [
+    Version(3, 10),
+    Version(3, 11),
+    Version(3, 12),
+    Version(3, 13),
+    Version(4, 0),
+    Version(4, 1),
+    Version(4, 2),
+    Version(4, 3),
+];
+
 impl Version {
     pub fn parse(text: &str) -> Self {
         let mut numbers = text.split('.').map(|number| number.parse().unwrap_or(0));
@@ -44,6 +56,12 @@ impl Version {
 
     pub fn permits_transient_queues(self) -> bool {
         self < Self(4, 3)
+    }
+}
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
     }
 }
 

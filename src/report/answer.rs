@@ -7,9 +7,7 @@ use super::{deletion, delivery, headline, memory};
 use crate::analysis::answer::{backlog_only, split};
 use crate::analysis::comparison::{Comparison, ScenarioRuns, is_own};
 use crate::analysis::stats;
-use crate::results::{
-    Better, Bottleneck, Count, Figure, Gauge, MIB, Metric, Percentile, Run, Scope, Search, Timing, Unit,
-};
+use crate::results::{Better, Count, Figure, Gauge, MIB, Metric, Percentile, Run, Scope, Timing, Unit};
 
 /// Beyond this many scenarios only the extremes get sentences of their own.
 const MOST_DESCRIBED: usize = 4;
@@ -21,7 +19,7 @@ pub fn paragraphs(comparison: &Comparison) -> Vec<String> {
     let (mut paragraphs, mut backlogs, mut designs) = (Vec::new(), Vec::new(), Vec::new());
     for scenario in comparison.scenarios.iter().filter(|scenario| scenario.any_complete()) {
         match &scenario.typical().search {
-            Some(search) => paragraphs.push(on_search(scenario, search)),
+            Some(search) => paragraphs.push(super::search::paragraph(scenario, search)),
             None if backlog_only(scenario.typical()) => backlogs.push(scenario),
             None => designs.push(scenario),
         }
@@ -203,19 +201,4 @@ fn extremes<'a>(scenarios: &[&'a ScenarioRuns<'a>], metric: &Metric) -> Option<[
 fn range(metric: &Metric, low: Point, high: Point) -> String {
     let point = |(value, scenario): Point| format!("{} ({})", format::value(value, metric.unit()), scenario.label);
     format!("from {} to {}", point(low), point(high))
-}
-
-fn on_search(scenario: &ScenarioRuns, search: &Search) -> String {
-    let target = format::value(search.target_p99_ms, Unit::Milliseconds);
-    let limit = match search.limit {
-        Some(Bottleneck::Generator) => "The load generator gave way first, so the broker may manage more.".to_owned(),
-        Some(limit) => format!("The limit was the {limit}."),
-        None => "Nothing gave way, so the limit lies higher.".to_owned(),
-    };
-    let whose = search.group.as_ref().map(|group| format!(" in group {group}")).unwrap_or_default();
-    let rates = match scenario.estimate(&Metric::MaxRate) {
-        Some(rate) => format!("up to {}{whose}", format::estimate(rate, Unit::PerSecond)),
-        None => "at none of the rates tried".to_owned(),
-    };
-    format!("{} held a p99 latency of {target} {rates}. {limit}", scenario.sentence_name())
 }

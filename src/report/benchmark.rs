@@ -7,7 +7,7 @@ use super::document::brokers;
 use super::json;
 use crate::analysis::comparison::Comparison;
 use crate::analysis::gate;
-use crate::results::{Better, Metric, Unit};
+use crate::results::{Better, Figure, Metric, Unit};
 
 #[derive(Serialize)]
 struct Entry {
@@ -19,11 +19,14 @@ struct Entry {
     extra: String,
 }
 
-/// The metrics that are gated by default: a fixed set, so that a chart's history has no holes. Absent if none was
+/// The metrics that are gated by default, and CPU: a fixed set, so that a chart's history has no holes. Absent if none was
 /// measured, since the action refuses an empty list.
 pub fn render(comparison: &Comparison, better: Better) -> Option<String> {
     let gated = gate::defaults(&comparison.complete().collect_vec()).into_keys();
-    let metrics = gated.chain([Metric::MaxRate]).filter(|metric| metric.better() == better).collect_vec();
+    let metrics = gated
+        .chain([Metric::Figure(Figure::BrokerCpuPerMessage), Metric::MaxRate])
+        .filter(|metric| metric.better() == better)
+        .collect_vec();
     let mut entries = Vec::new();
     for scenario in &comparison.scenarios {
         let tally = format!("{} of {} runs complete", scenario.complete().count(), scenario.runs.len());

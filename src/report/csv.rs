@@ -5,7 +5,7 @@ use strum::IntoEnumIterator;
 
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::stats::{Estimate, RUNS_FOR_INTERVAL};
-use crate::results::{Figure, Gauge, Metric, Phase, Results, Run, Scope, Signal, Timing, metric};
+use crate::results::{Figure, Gauge, Metric, Phase, RATE_KEY, Results, Run, Scope, Signal, Timing, metric};
 
 /// Records as a CSV file. Users' text must have passed through [`text`].
 pub fn encode(records: impl IntoIterator<Item = Vec<String>>) -> Vec<u8> {
@@ -58,7 +58,8 @@ fn listed(metric: &Metric, run: &Run) -> bool {
         | Metric::Figure(BrokerCpuPerMessage | GeneratorCpuPerMessage | GeneratorPeakRss) => ran(Phase::Loaded),
         Metric::Figure(RestartTime) => ran(Phase::Operations),
         Metric::Figure(DeleteTime) => ran(Phase::Deleted),
-        Metric::MaxRate => run.search.is_some(),
+        Metric::MaxRate => run.search.as_ref().is_some_and(|search| search.key == RATE_KEY),
+        Metric::MaxValue => run.search.is_some(),
         _ => false,
     };
     due || metric.read(run).is_some()

@@ -1,4 +1,4 @@
-//! The tables under the main one: checkpoints, a backlog's course, nodes, message accounts and search trials.
+//! The tables under the main one: checkpoints, a backlog's course, nodes and message accounts.
 
 use itertools::{Itertools, chain};
 use strum::IntoEnumIterator;
@@ -111,30 +111,4 @@ fn tells(accounts: Accounts, count: Count) -> bool {
         Count::Confirmed | Count::Expected => accounts.count(count) != accounts.published,
         _ => accounts.count(count) > 0,
     }
-}
-
-/// The course of each search.
-pub fn trials(comparison: &Comparison) -> Vec<Table> {
-    let mut tables = Vec::new();
-    for scenario in &comparison.scenarios {
-        for (run, search) in scenario.runs.iter().filter_map(|run| Some((run, run.search.as_ref()?))) {
-            let repeat = if scenario.runs.len() > 1 { format!(", repeat {}", run.repeat) } else { String::new() };
-            let mut table = Table::labelled(format!("Trials of {}{repeat}", scenario.label), [])
-                .with(Kind::Figure, ["Rate", "For", "Acked", "p50", "p99"])
-                .with(Kind::Text, ["Result"]);
-            for trial in &search.trials {
-                let cells = [
-                    format::value(trial.duration_s, Unit::Seconds),
-                    format::rate(trial.acked_per_s),
-                    format::optional(trial.p50_ms, Unit::Milliseconds),
-                    format::optional(trial.p99_ms, Unit::Milliseconds),
-                    trial.failed.map_or("held".to_owned(), |limit| format!("the {limit} gave way")),
-                ];
-                let tone = if trial.failed.is_some() { Tone::Plain } else { Tone::Good };
-                table.push(tone, format::rate(trial.rate_per_s), cells);
-            }
-            tables.extend(table.filled());
-        }
-    }
-    tables
 }

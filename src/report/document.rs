@@ -4,7 +4,7 @@ use itertools::{Itertools, chain};
 
 use super::table::Table;
 use super::verdicts::{self, Finding};
-use super::{answer, details, format, headline, plan};
+use super::{advice, answer, details, format, headline, plan, search};
 use crate::analysis::Analysis;
 use crate::analysis::answer::backlog_only;
 use crate::analysis::comparison::Comparison;
@@ -27,6 +27,7 @@ impl Document {
         // Held against an earlier command, the gate is the whole question.
         let (answer, mut tables) = match analysis.planned() {
             _ if analysis.earlier_baselines().next().is_some() => (Vec::new(), Vec::new()),
+            _ if let Some(it) = &analysis.advice => (advice::paragraphs(it), advice::tables(it)),
             Some(plan) => (plan::paragraphs(plan), plan::tables(plan)),
             None => (answer::paragraphs(comparison), figures(comparison)),
         };
@@ -52,7 +53,7 @@ fn figures(comparison: &Comparison) -> Vec<Table> {
     let told_by_backlog = |run: &Run| backlog_only(run) && run.checkpoints.iter().all(|checkpoint| !checkpoint.moving);
     let checkpoints = details::checkpoints(comparison, Gauge::MemoryRssBytes);
     let checkpoints = checkpoints.filter(|_| !comparison.runs().all(told_by_backlog));
-    let mut tables = details::trials(comparison);
+    let mut tables = search::trials(comparison);
     tables.extend(chain!(headline::table(comparison), checkpoints, details::backlog(comparison)));
     tables.extend(chain!(details::nodes(comparison), details::accounts(comparison)));
     tables

@@ -4,8 +4,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{answer, plan, verdicts};
+use super::document::Document;
+use super::verdicts;
 use crate::analysis::Analysis;
+use crate::analysis::advice::Advice;
 use crate::analysis::capacity::Plan;
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::analysis::differences::Difference;
@@ -38,6 +40,7 @@ struct Summary<'a> {
     thresholds: &'a [Check],
     gate: Option<Gate<'a>>,
     plan: Option<&'a Plan>,
+    advice: Option<&'a Advice<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -105,7 +108,8 @@ pub fn render(analysis: &Analysis) -> String {
         exit_code: analysis.exit().code(),
         verdict: verdicts::verdict(analysis).text,
         findings: verdicts::findings(analysis).into_iter().map(|finding| finding.text).collect(),
-        answer: analysis.planned().map_or_else(|| answer::paragraphs(comparison), plan::paragraphs),
+        answer: Document::of(analysis).answer,
+        advice: analysis.advice.as_ref(),
         plan: analysis.planned(),
         scenarios: comparison.scenarios.iter().map(|scenario| summarise(comparison, scenario)).collect(),
         thresholds: &analysis.thresholds,

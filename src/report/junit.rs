@@ -14,11 +14,12 @@ pub fn render(analysis: &Analysis) -> Result<String> {
     let (mut report, mut whole) = (Report::new("queuecost"), TestSuite::new("queuecost"));
     add(&mut whole, "verdict", passed(analysis.exit() == Exit::Done), &verdicts::verdict(analysis).text);
     report.add_test_suite(whole);
-    for scenario in &analysis.comparison.scenarios {
+    // An alternative that fails is a finding of the advice, and no failure of it.
+    for scenario in analysis.comparison.scenarios.iter().filter(|_| analysis.advice.is_none()) {
         let mut suite = runs(scenario.name, scenario);
         for run in scenario.complete().filter(|run| run.accounts.is_some() && !run.expects_overload()) {
             let mut failures = verdict::of_run(scenario, run).into_iter();
-            let failure = failures.find(|it| matches!(it.reason, Reason::NotCarried(_) | Reason::NoRateHeld { .. }));
+            let failure = failures.find(|it| matches!(it.reason, Reason::NotCarried(_) | Reason::NothingHeld(_)));
             let message = failure.as_ref().map(verdicts::describe).unwrap_or_default();
             add(&mut suite, &format!("repeat {} carried its load", run.repeat), passed(failure.is_none()), &message);
         }

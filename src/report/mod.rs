@@ -1,5 +1,6 @@
 //! Every output that derives from `run.json`: one small file for each format, over tables and sentences built once.
 
+mod advice;
 pub mod answer;
 mod benchmark;
 pub mod csv;
@@ -16,6 +17,7 @@ mod junit;
 pub mod markdown;
 mod memory;
 mod plan;
+mod search;
 pub mod table;
 pub mod terminal;
 pub mod verdicts;
@@ -38,6 +40,9 @@ pub fn write_all(folder: &Folder, analysis: &Analysis) -> Result<()> {
     }
     if let Some(plan) = analysis.planned() {
         folder.write("plan.csv", plan::csv(plan))?;
+    }
+    if let Some(advice) = &analysis.advice {
+        folder.write("advice.csv", advice::csv(advice))?;
     }
     folder.write("report.html", html::render(analysis)?)?;
     write_exports(folder, analysis)

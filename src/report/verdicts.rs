@@ -37,9 +37,12 @@ pub fn verdict(analysis: &Analysis) -> Finding {
 }
 
 fn pass(analysis: &Analysis) -> Finding {
+    if let Some(advice) = &analysis.advice {
+        return Finding { tone: Tone::Good, text: super::advice::headline(advice) };
+    }
     let (runs, gate) = (&analysis.results.runs, analysis.gate.as_ref().map(Gate::verdict));
     let load = if runs.iter().any(|run| run.search.is_some()) {
-        "a rate held"
+        "the search found a value that holds"
     } else if runs.iter().any(|run| !verdict::overloads(run).is_empty()) {
         "the only overload was meant"
     } else {
@@ -61,11 +64,20 @@ fn pass(analysis: &Analysis) -> Finding {
 pub fn findings(analysis: &Analysis) -> Vec<Finding> {
     let failures = analysis.failures.iter().map(|failure| Finding { tone: Tone::Bad, text: describe(failure) });
     let cautions = analysis.planned().into_iter().flat_map(super::plan::cautions);
+    let cautions = cautions.chain(analysis.advice.iter().flat_map(super::advice::doubts));
     let doubts = cautions.map(|text| Finding { tone: Tone::Doubtful, text });
     chain!(failures, analysis.gate.iter().flat_map(gate_findings), doubts).collect()
 }
 
-pub fn describe(Failure { subject, reason }: &Failure) -> String {
+pub fn describe(failure: &Failure) -> String {
+    match failure.reason {
+        Reason::NotCarried(_) => format!("{} If that is the point, set load.expect_overload = true.", cause(failure)),
+        _ => cause(failure),
+    }
+}
+
+/// What went wrong, with no advice on it.
+pub fn cause(Failure { subject, reason }: &Failure) -> String {
     match reason {
         Reason::Interrupted => "a signal ended the command before its runs were complete.".to_owned(),
         Reason::Unfinished { runs: 0, .. } => "no run was measured.".to_owned(),
@@ -74,10 +86,7 @@ pub fn describe(Failure { subject, reason }: &Failure) -> String {
             let why = reasons.join("; ");
             format!("{subject} is {status} and is left out of comparisons: {}.", why.trim_end_matches('.'))
         }
-        Reason::NotCarried(overload) => format!(
-            "{subject} did not carry its load: {}. If that is the point, set load.expect_overload = true.",
-            describe_overload(overload)
-        ),
+        Reason::NotCarried(overload) => format!("{subject} did not carry its load: {}.", describe_overload(overload)),
         Reason::TooLarge { at_its_peak, bytes, watermark_bytes } => {
             let when = if *at_its_peak { "at its peak: it reached" } else { "in steady state: it will reach about" };
             let [bytes, watermark] = [bytes, watermark_bytes].map(|bytes| format::bytes(*bytes));
@@ -87,9 +96,10 @@ pub fn describe(Failure { subject, reason }: &Failure) -> String {
         Reason::Lost { messages } => {
             format!("{subject} lost {} that it promised to keep.", counted(*messages, "message"))
         }
-        Reason::NoRateHeld { p99_ms } => {
-            format!("{subject} held a p99 latency of {} at no rate.", format::value(*p99_ms, Unit::Milliseconds))
+        Reason::FallsBehind { per_s } => {
+            format!("{subject} falls behind: its backlog grows by {}.", format::rate(*per_s))
         }
+        Reason::NothingHeld(search) => format!("{subject} {}.", super::search::outcome(search, None)),
         Reason::Threshold(check) => format!("{subject} missed a threshold: {}.", describe_check(check)),
         Reason::Regressed(judged) => format!("{subject} regressed: {}.", describe_judgement(judged)),
         Reason::GateUndecided => "the gate cannot tell a regression from noise, and --strict is set.".to_owned(),
@@ -207,7 +217,7 @@ fn judgements(pair: &Pair) -> Table {
         table.note("With one run on a side the noise is unknown, so the tolerance alone decides.");
     }
     if pair.judgements.iter().any(|judged| interval(judged).is_some()) {
-        table.note("Geometric means, with Welch intervals widened for the number of metrics.");
+        table.note("Geometric means, with Welch intervals widened for the number of metrics and of looks.");
     }
     if pair.differences.is_empty() {
         table.note("Settings and environment are the same.");

@@ -47,8 +47,15 @@ figures! {
     /// The longest that a consumer went without a delivery while a node was stopped.
     ServiceGap = "time.service_gap_s", Seconds, Lower, groups: Most;
     BrokerCpuPerMessage = "broker.cpu_us_per_msg", Microseconds, Lower;
+    /// Erlang's count of the work that it has done, which other programs on the machine hardly move.
+    BrokerReductionsPerMessage = "broker.reductions_per_msg", Count, Lower;
+    /// To disk, over the measured window.
+    BrokerWritten = "broker.written_bytes", Bytes, Lower;
+    BrokerWrittenPerMessage = "broker.written_bytes_per_msg", Bytes, Lower;
     BrokerCpu = "broker.cpu_percent", Percent, Lower;
     BrokerIdleCpu = "broker.idle_cpu_percent", Percent, Lower;
+    /// What programs that are no part of the run took meanwhile, of one core.
+    OtherCpu = "machine.other_cpu_percent", Percent, Neither;
     GeneratorCpuPerMessage = "generator.cpu_us_per_msg", Microseconds, Lower;
     GeneratorPeakRss = "generator.peak_rss_bytes", Bytes, Lower;
     /// Summed over the gateways' processes, as the next two are.

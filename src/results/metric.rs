@@ -24,6 +24,8 @@ pub enum Metric {
     Figure(Figure),
     #[strum(to_string = "search.max_rate_per_s")]
     MaxRate,
+    #[strum(to_string = "search.max_value")]
+    MaxValue,
     #[strum(to_string = "peak.oldest_waiting_s")]
     OldestWaiting,
     #[strum(to_string = "headroom.{0}")]
@@ -109,7 +111,7 @@ impl Metric {
         match self {
             Self::Gauge(_, gauge) => gauge.unit(),
             Self::Steady(_) => Unit::Bytes,
-            Self::Messages(_) => Unit::Count,
+            Self::Messages(_) | Self::MaxValue => Unit::Count,
             Self::Timing(..) => Unit::Milliseconds,
             Self::Figure(figure) => figure.unit(),
             Self::MaxRate => Unit::PerSecond,
@@ -123,7 +125,7 @@ impl Metric {
     pub fn better(&self) -> Better {
         use Count::{Acked, Confirmed, Deduplicated, Expected, Foreign, Published};
         match self {
-            Self::Gauge(_, Gauge::DiskFreeBytes) | Self::MaxRate | Self::Headroom(_) => Better::Higher,
+            Self::Gauge(_, Gauge::DiskFreeBytes) | Self::MaxRate | Self::MaxValue | Self::Headroom(_) => Better::Higher,
             Self::Messages(Published | Confirmed | Expected | Acked | Deduplicated | Foreign) => Better::Neither,
             Self::Figure(figure) => figure.better(),
             Self::OfGroup(_, own) => own.better(),
@@ -159,6 +161,7 @@ impl Metric {
             Self::Timing(timing, percentile) => run.histograms.get(&timing)?.quantile_ms(percentile.quantile())?,
             Self::Figure(figure) => *run.figures.get(&figure)?,
             Self::MaxRate => run.search.as_ref()?.max_rate_per_s?,
+            Self::MaxValue => run.search.as_ref()?.max_value?,
             Self::OldestWaiting => run.oldest_waiting_s()?,
             Self::Headroom(headroom) => run.headroom(headroom.gauge())?,
             Self::WithGateways(cost) => {
@@ -205,7 +208,7 @@ pub fn all() -> impl Iterator<Item = Metric> {
         Count::iter().map(Metric::Messages),
         iproduct!(Timing::iter(), Percentile::iter()).map(|(timing, percentile)| Metric::Timing(timing, percentile)),
         Figure::iter().map(Metric::Figure),
-        [Metric::MaxRate, Metric::OldestWaiting],
+        [Metric::MaxRate, Metric::MaxValue, Metric::OldestWaiting],
         per_waiting_message.map(|gauge| Metric::Gauge(Scope::PerWaitingMessage, gauge)),
         Headroom::iter().map(Metric::Headroom),
         Cost::iter().map(Metric::WithGateways),

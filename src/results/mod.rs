@@ -1,11 +1,13 @@
 //! `run.json`: the one place where measuring and reporting meet.
 
 mod accounts;
+pub mod advice;
 mod checkpoint;
 mod figure;
 mod histogram;
 pub mod metric;
 mod readings;
+mod search;
 mod series;
 pub mod settings;
 pub mod steady;
@@ -26,6 +28,7 @@ pub use figure::Figure;
 pub use histogram::{Histogram, Percentile, Timing};
 pub use metric::{Cost, Metric, Scope};
 pub use readings::MEMORY_NOISE_BYTES;
+pub use search::{Bottleneck, RATE_KEY, Search, Trial};
 pub use series::{Row, Series, Signal};
 pub use store::{Folder, RUN_FILE, open};
 pub use unit::{Better, MIB, Unit};
@@ -57,6 +60,8 @@ pub struct Results {
     pub gate: Option<GateSettings>,
     /// Set when the runs are the measured sizes of a capacity plan.
     pub plan: Option<PlanRequest>,
+    /// Set when the runs are of the alternatives to one design.
+    pub advice: Option<advice::Question>,
 }
 
 /// The machine that generated the load.
@@ -72,6 +77,9 @@ pub struct Host {
 pub struct GateSettings {
     /// An inconclusive verdict fails too.
     pub strict: bool,
+    /// The runs went on until the gate was decided, so it was looked at after each round.
+    #[serde(default)]
+    pub sequential: bool,
     /// Metric to allowed worsening (0.1 is 10%): replaces a default, or gates one more metric.
     pub tolerances: IndexMap<String, f64>,
 }
@@ -109,6 +117,9 @@ pub struct Run {
     pub status: Status,
     /// Why the run is not complete.
     pub reasons: Vec<String>,
+    /// One of those reasons is that the load generator could not keep up.
+    #[serde(default)]
+    pub generator_fell_short: bool,
     /// Findings and cautions that leave the run valid.
     pub notes: Vec<String>,
     pub phases: Vec<PhaseSpan>,
@@ -307,38 +318,4 @@ pub struct Worker {
     pub messages: u64,
     /// Time spent working, over the consumer's concurrency.
     pub busy_s: f64,
-}
-
-/// The course of a search for the highest rate.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Search {
-    pub target_p99_ms: f64,
-    /// The one group whose rate was varied. Absent, the rates are of all groups together.
-    #[serde(default)]
-    pub group: Option<String>,
-    pub trials: Vec<Trial>,
-    /// The highest rate that a longer run confirmed; absent if none held.
-    pub max_rate_per_s: Option<f64>,
-    /// What gave way above that rate; absent if nothing did.
-    pub limit: Option<Bottleneck>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Trial {
-    pub rate_per_s: f64,
-    pub duration_s: f64,
-    pub acked_per_s: f64,
-    pub p50_ms: Option<f64>,
-    pub p99_ms: Option<f64>,
-    /// What gave way; absent if the rate held.
-    pub failed: Option<Bottleneck>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Bottleneck {
-    Broker,
-    Consumers,
-    Generator,
 }

@@ -30,6 +30,10 @@ impl Run {
         self.parts().iter().any(|part| part.settings["churn"].is_object())
     }
 
+    pub fn has_storm(&self) -> bool {
+        self.parts().iter().any(|part| part.settings["storm"].is_object())
+    }
+
     pub fn has_outage(&self) -> bool {
         self.settings["outage"].is_object()
     }
@@ -55,7 +59,8 @@ impl Run {
 
     /// An MQTT consumer has none.
     pub fn consumer_channels(&self) -> u64 {
-        if self.text("/consumers/protocol") == Some("mqtt") { 0 } else { self.shape.consumers }
+        let per_channel = self.settings["consumers"]["per_channel"].as_u64().unwrap_or(1).max(1);
+        if self.text("/consumers/protocol") == Some("mqtt") { 0 } else { self.shape.consumers.div_ceil(per_channel) }
     }
 
     pub fn has_mqtt_publishers(&self) -> bool {

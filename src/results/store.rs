@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use super::{FORMAT_VERSION, Results};
+use super::{FORMAT_VERSION, Results, Search};
 use crate::error::{Context, Error, Result};
 use crate::secrets;
 
@@ -110,6 +110,7 @@ pub fn open(path: &Path) -> Result<Results> {
         return Err(Error::input(format!("{} {formats}", file.display())).help("open it with a newer queuecost"));
     }
     let mut results: Results = serde_json::from_str(text).map_err(|cause| unreadable(&cause))?;
+    results.runs.iter_mut().flat_map(|run| &mut run.search).for_each(Search::migrate);
     // The first release saved the secrets in `broker.config`.
     results.runs.iter_mut().for_each(|run| secrets::hide(&mut run.settings));
     results.command.iter_mut().for_each(|argument| *argument = secrets::shown_argument(argument));

@@ -28,13 +28,12 @@ fn check_group(group: &Group, version: Version) -> Result<()> {
 }
 
 fn check_mqtt_version(group: &Group, version: Version) -> Result<()> {
-    let Version(major, minor) = version;
     if !version.has_mqtt_5() && group.mqtt().any(|mqtt| mqtt.version == mqtt::Version::V5) {
-        return Err(Error::input(format!("MQTT 5 needs RabbitMQ 3.13 or later, and this is {major}.{minor}"))
+        return Err(Error::input(format!("MQTT 5 needs RabbitMQ 3.13 or later, and this is {version}"))
             .help("set mqtt.version = \"3.1.1\""));
     }
     if !version.has_native_mqtt() && group.mqtt_consumers.is_some_and(|mqtt| mqtt.qos == 0 && mqtt.persistent) {
-        return Err(Error::input(format!("RabbitMQ {major}.{minor} keeps no MQTT session at QoS 0"))
+        return Err(Error::input(format!("RabbitMQ {version} keeps no MQTT session at QoS 0"))
             .help("set mqtt.session = \"clean\""));
     }
     Ok(())

@@ -66,6 +66,7 @@ pub fn fold_groups(mut run: Run) -> Run {
             run.histograms.entry(*timing).or_default().merge(histogram);
         }
     }
+    run.generator_fell_short = groups.iter().any(|part| part.generator_fell_short);
     run.accounts = groups.iter().filter_map(|part| part.accounts).sum1();
     run.loss_expected = groups.iter().all(|part| part.loss_expected);
     for figure in Figure::iter() {
@@ -99,6 +100,9 @@ fn record_cpu(run: &mut Run, groups: &[Topology], reports: &[Report], length_s: 
     if let Some(percent) = run.figures.get(&Figure::BrokerCpu).copied() {
         run.record(Figure::BrokerCpuPerMessage, percent / 100.0 * length_s * 1e6 / messages);
     }
+    if let Some(bytes) = run.figures.get(&Figure::BrokerWritten).copied() {
+        run.record(Figure::BrokerWrittenPerMessage, bytes / messages);
+    }
 }
 
 fn record_window(part: &mut Run, group: &Group, window: Window, length_s: f64) {
@@ -110,6 +114,7 @@ fn record_window(part: &mut Run, group: &Group, window: Window, length_s: f64) {
         }
     }
     if let Some(shortfall) = window.generator_shortfall(length_s) {
+        part.generator_fell_short = true;
         let remedy = "give it more cores or machines, or lower the rate";
         part.degrade(Status::Invalid, format!("the generator could not keep up: {shortfall}; {remedy}"));
     }

@@ -11,7 +11,8 @@ use crate::broker::Address;
 use crate::client::{Counters, Report};
 use crate::engine::{Generator, Listeners};
 use crate::error::{Error, Result};
-use crate::gateway::Gateways;
+use crate::gateway::{Dropped, Gateways};
+use crate::numerals::counted;
 use crate::probe::{self, Usage};
 use crate::rabbitmq::mqtt;
 use crate::scenario::Load;
@@ -46,12 +47,24 @@ fn listeners(group: &Topology, gateways: &Gateways, broker: &Address, vhost: &st
         Some(mqtt) => broker.mqtt_endpoints(mqtt.websocket, vhost).map(Arc::from),
         None => Ok(amqp.clone()),
     };
-    let consumers: Arc<[_]> =
-        if group.gateway.is_some() { gateways.endpoints[..].into() } else { of(group.mqtt_consumers)? };
+    let consumers = match group.gateway {
+        Some(_) => gateways.endpoints[..].into(),
+        None => on_node(of(group.mqtt_consumers)?, group.consumers.node, "consumers.node")?,
+    };
     let bytes_per_s = group.consumers.bandwidth.map(|bandwidth| bandwidth.0);
     let link = SlowLink { round_trip: group.consumers.round_trip.0, bytes_per_s };
     let consumers = consumers.iter().map(|endpoint: &Endpoint| endpoint.behind(link)).collect();
-    Ok(Listeners { publishers: of(group.mqtt_publishers)?, consumers, amqp })
+    let publishers = on_node(of(group.mqtt_publishers)?, group.publishers.node, "publishers.node")?;
+    Ok(Listeners { publishers, consumers, amqp })
+}
+
+fn on_node(all: Arc<[Endpoint]>, node: Option<u32>, key: &str) -> Result<Arc<[Endpoint]>> {
+    let Some(node) = node else { return Ok(all) };
+    let missing = || {
+        Error::input(format!("`{key}` is {node}, and the broker has {}", counted(all.len() as u64, "node")))
+            .help("raise broker.nodes, or give an address for each node")
+    };
+    all.get(node as usize - 1).map(|endpoint| [endpoint.clone()].into()).ok_or_else(missing)
 }
 
 impl Generators {
@@ -148,7 +161,9 @@ impl Generators {
     pub fn reports(&self) -> Vec<Report> {
         let report = |(generator, gateways): (&Generator, &Gateways)| {
             let mut report = generator.report();
-            report.tally.counters.dropped_by_gateway = gateways.dropped();
+            let Dropped { unsent, unacknowledged } = gateways.dropped();
+            let unprocessed = unacknowledged.iter().filter(|head| generator.awaits(head)).count();
+            report.tally.counters.dropped_by_gateway = unsent + unprocessed as u64;
             report
         };
         self.generators.iter().zip(&self.gateways).map(report).collect()

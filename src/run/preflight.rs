@@ -101,11 +101,18 @@ pub async fn check_broker(runner: &Runner<'_>, groups: &[Topology], access: &Acc
     if runner.existing.is_some() {
         check_described(run, &access.server.version, nodes.len())?;
     }
-    let channels = |group: &Topology| u64::from(group.consumers.per_connection).min(group.needs().shape.consumers);
-    let (channels, limit) = (groups.iter().map(channels).max().unwrap_or(0), access.server.channel_max);
-    if channels > limit.into() {
-        let help = format!("lower consumers.per_connection to {limit}");
-        lacks(run, format!("{channels} channels on a connection, and the broker's limit is {limit}"), &help)?;
+    let limit = u64::from(access.server.channel_max);
+    for group in groups {
+        let sharing = u64::from(group.consumers.per_connection).min(group.needs().shape.consumers);
+        let (per_channel, publishing) = (u64::from(group.consumers.per_channel), group.publishers.channels.into());
+        for (channels, help) in [
+            (sharing.div_ceil(per_channel), format!("lower consumers.per_connection to {}", limit * per_channel)),
+            (publishing, format!("lower publishers.channels to {limit}")),
+        ] {
+            if channels > limit {
+                lacks(run, format!("{channels} channels on a connection, and the broker's limit is {limit}"), &help)?;
+            }
+        }
     }
     // Connections and queues are spread over the nodes that the clients are given.
     let (spread, connections) = (access.amqp.len() as f64, needs.connections() as f64);

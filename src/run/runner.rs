@@ -9,20 +9,21 @@ use super::shares::Leader;
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 
-/// Replaces the load with a search for the highest rate at which every group holds this p99.
+/// Replaces the load with trials, on the one broker, for the highest rate at which every group holds this p99.
 #[derive(Debug, Clone)]
-pub struct SearchGoal {
+pub struct RateGoal {
     pub p99: Duration,
     /// The one group whose rate is varied. Absent, all are in proportion.
     pub group: Option<String>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Runner<'a> {
     /// Absent, each run gets a private broker.
     pub existing: Option<&'a Existing>,
     /// The other machines, if there are any.
     pub leader: Option<&'a Leader>,
-    pub search: Option<&'a SearchGoal>,
+    pub search: Option<&'a RateGoal>,
     pub observer: &'a dyn Observer,
     pub interrupt: &'a CancellationToken,
 }

@@ -8,7 +8,7 @@ use super::fault::Fault;
 use crate::secrets;
 
 /// Keys that stand instead of one another: setting the first of a pair later unsets the second.
-pub const RIVALS: [(&str, &str); 15] = [
+pub const RIVALS: [(&str, &str); 21] = [
     ("clients.count", "ids"),
     ("clients.ids", "count"),
     ("messages.size", "sizes"),
@@ -20,13 +20,19 @@ pub const RIVALS: [(&str, &str); 15] = [
     ("load.steps", "rate"),
     ("load.steps", "rate_per_client"),
     ("load.steps", "duration"),
+    ("load.messages", "warmup"),
+    ("load.messages", "duration"),
+    ("load.messages", "steps"),
+    ("load.warmup", "messages"),
+    ("load.duration", "messages"),
+    ("load.steps", "messages"),
     ("backlog.messages", "per_client"),
     ("backlog.per_client", "messages"),
     ("broker.version", "path"),
     ("broker.path", "version"),
 ];
 
-/// `KEY=VALUE` on the command line.
+/// `KEY=VALUE` on the command line. With no value, it unsets the key.
 #[derive(Debug, Clone)]
 pub struct Assignment {
     pub key: String,
@@ -142,7 +148,9 @@ impl Change {
         }
         // Removed first, so that it follows any other spelling of the same free-form key.
         table.remove(name);
-        table.insert(name.clone(), self.value.clone());
+        if self.value.as_str() != Some("") {
+            table.insert(name.clone(), self.value.clone());
+        }
         Ok(())
     }
 }

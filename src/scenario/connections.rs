@@ -12,7 +12,8 @@ const LARGEST_MQTT_MESSAGE: Size = Size(255 << 20);
 const MOST_GATEWAY_CONNECTIONS: u32 = 512;
 
 pub(super) fn validate(group: &Group) -> Result<(), Fault> {
-    [protocols, mqtt_publishers, mqtt_consumers, gateway, offline, reply].iter().try_for_each(|check| check(group))
+    let checks = [protocols, mqtt_publishers, mqtt_consumers, gateway, temporary, shared_channels, offline, reply];
+    checks.iter().try_for_each(|check| check(group))
 }
 
 /// Refuses the first of these keys that is set.
@@ -30,6 +31,8 @@ fn protocols(group: &Group) -> Result<(), Fault> {
     if !group.uses_mqtt() {
         return Ok(());
     }
+    refuse!(group.mqtt_publishers.is_some() && group.publishers.channels > 1, "publishers.channels", "MQTT has none");
+    refuse!(group.mqtt_publishers.is_some() && !group.priorities.is_empty(), "messages.priorities", "MQTT has none");
     let hashed = matches!(group.layout, Layout::Sharded(_, Routing::ConsistentHash));
     refuse!(hashed, "queues.routing", "MQTT messages pass through {}, which does not hash", mqtt::EXCHANGE);
     let special = group.queues.key.0.contains(['/', '+']);
@@ -62,6 +65,9 @@ fn mqtt_consumers(group: &Group) -> Result<(), Fault> {
     let arguments = [
         ("queues.type", queues.kind != QueueType::Classic),
         ("queues.durable", !queues.durable),
+        ("queues.exclusive", queues.exclusive),
+        ("queues.auto_delete", queues.auto_delete),
+        ("queues.max_priority", queues.max_priority.is_some()),
         ("queues.single_active_consumer", queues.single_active_consumer),
         ("queues.dead_letter", queues.dead_letter),
         ("queues.arguments", !queues.arguments.is_empty()),
@@ -128,11 +134,45 @@ fn gateway(group: &Group) -> Result<(), Fault> {
     let unsupported = [
         ("consumers.ack", consumers.ack != Ack::Each),
         ("consumers.crash_after", consumers.crash_after.is_some()),
+        ("consumers.per_channel", consumers.per_channel > 1),
+        ("consumers.node", consumers.node.is_some()),
         ("queues.type", group.queues.kind == QueueType::Stream),
         ("outage", group.run.outage.is_some()),
         ("broker.consumer_timeout", group.run.broker.consumer_timeout.is_some()),
     ];
     none_of(unsupported, "the gateway stays on its queues, and acknowledges each message when its client has")
+}
+
+fn temporary(group: &Group) -> Result<(), Fault> {
+    if !group.consumers_declare_queues() {
+        return Ok(());
+    }
+    let key = if group.queues.exclusive { "queues.exclusive" } else { "queues.auto_delete" };
+    refuse!(group.queues.kind != QueueType::Classic, key, "RabbitMQ has this for classic queues only");
+    let shared = group.queues.exclusive && group.consumers_per_queue() > 1;
+    refuse!(shared, "consumers.per_queue", "an exclusive queue has one consumer; the fanout layout gives each its own");
+    let unattended = [
+        ("backlog", group.backlog.is_some()),
+        ("consumers.per_queue", group.consumers.per_queue == 0),
+        ("gateway", group.gateway.is_some()),
+        ("retry.delay", group.retry_delay.is_some()),
+        ("queues.routing", matches!(group.layout, Layout::Sharded(_, Routing::ClientBindings))),
+    ];
+    none_of(unattended, &format!("with `{key}` a queue and its one binding exist only while its consumer has them"))
+}
+
+fn shared_channels(group: &Group) -> Result<(), Fault> {
+    let (consumers, key) = (&group.consumers, "consumers.per_channel");
+    refuse!(consumers.per_channel > consumers.per_connection, key, "is above `consumers.per_connection`");
+    if consumers.per_channel == 1 {
+        return Ok(());
+    }
+    let of_the_channel = [
+        ("consumers.ack", consumers.ack == Ack::Batch),
+        ("retry.delay", group.retry_delay.is_some()),
+        ("broker.consumer_timeout", group.run.broker.consumer_timeout.is_some()),
+    ];
+    none_of(of_the_channel, &format!("acts on a whole channel, so it needs `{key} = 1`"))
 }
 
 fn offline(group: &Group) -> Result<(), Fault> {
@@ -147,6 +187,11 @@ fn reply(group: &Group) -> Result<(), Fault> {
     refuse!(reply.timeout == Span::ZERO, "reply.timeout", "must be longer than 0");
     refuse!(group.load.is_none(), "reply", "happens during the load, and there is no [load]");
     refuse!(group.uses_mqtt() || group.gateway.is_some(), "reply", "needs AMQP on both sides, and no gateway");
+    refuse!(
+        group.publishers.channels > 1,
+        "publishers.channels",
+        "a request is answered on its publisher's one channel"
+    );
     let unanswered = [
         ("queues.layout", group.is_fanout()),
         ("queues.type", group.queues.kind == QueueType::Stream),

@@ -46,6 +46,8 @@ pub struct Clients {
 pub struct Queues {
     pub kind: QueueType,
     pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
     pub arguments: Map<String, Value>,
     pub policy: Map<String, Value>,
     pub dead_letter: bool,
@@ -74,6 +76,7 @@ pub struct Group {
     pub reply: Option<Reply>,
     pub sizes: Vec<WeightedSize>,
     pub persistent: bool,
+    pub priorities: Vec<u8>,
     pub backlog: Option<u64>,
     pub load: Option<Load>,
     pub attempts: u16,
@@ -118,6 +121,8 @@ impl Queues {
         Self {
             kind: queues.kind,
             durable: queues.durable,
+            exclusive: queues.exclusive,
+            auto_delete: queues.auto_delete,
             arguments,
             policy: queues.policy.clone(),
             dead_letter: queues.dead_letter || keys.retry.is_some() || keys.consumers.may_fail(),
@@ -165,7 +170,7 @@ impl Group {
             keys::Layout::Fanout => Layout::Fanout(keys.queues.count),
         };
         let attempts = keys.retry.as_ref().map_or(1, |retry| retry.attempts);
-        let Messages { size, sizes, persistent } = keys.messages.clone();
+        let Messages { size, sizes, persistent, priorities } = keys.messages.clone();
         Self {
             name,
             run,
@@ -182,6 +187,7 @@ impl Group {
             reply: keys.reply.clone(),
             sizes: if sizes.is_empty() { vec![WeightedSize { size, weight: 1.0 }] } else { sizes },
             persistent,
+            priorities,
             backlog: keys.backlog.as_ref().map(|it| it.per_client.map_or(it.messages, |each| each * u64::from(count))),
             load: Load::new(&keys),
             attempts,
@@ -236,9 +242,19 @@ impl Group {
         if self.consumers.prefetch == 0 { u16::MAX } else { self.consumers.prefetch }
     }
 
-    /// Whether each queue exists only while its consumer is connected.
-    pub fn has_clean_sessions(&self) -> bool {
-        self.mqtt_consumers.is_some_and(|mqtt| !mqtt.persistent)
+    pub fn consumers_declare_queues(&self) -> bool {
+        self.queues.exclusive || self.queues.auto_delete
+    }
+
+    /// Whether each queue exists only while a consumer is connected to it.
+    pub fn has_temporary_queues(&self) -> bool {
+        self.consumers_declare_queues() || self.mqtt_consumers.is_some_and(|mqtt| !mqtt.persistent)
+    }
+
+    /// Whether each client is a machine of its own, which needs a connection of its own.
+    pub fn has_remote_clients(&self) -> bool {
+        let connected = self.layout == Layout::PerClient && self.consumers.per_connection == 1;
+        self.keys.clients.remote.unwrap_or(self.gateway.is_some() || (connected && self.consumers.per_queue > 0))
     }
 
     pub fn has_only_mailboxes(&self) -> bool {
@@ -247,7 +263,7 @@ impl Group {
 
     /// Whether nothing keeps a message for a client that is away.
     pub fn drops_for_offline(&self) -> bool {
-        self.has_clean_sessions() || self.gateway.as_ref().is_some_and(|gateway| gateway.offline == Offline::Drop)
+        self.has_temporary_queues() || self.gateway.as_ref().is_some_and(|gateway| gateway.offline == Offline::Drop)
     }
 
     /// Consumers on each queue once all have joined.
@@ -322,7 +338,7 @@ impl Group {
     /// Whether the design gives up on delivery when the scenario's own faults strike.
     pub fn expects_loss(&self) -> bool {
         let volatile = self.queues.kind == QueueType::Classic && !(self.persistent && self.queues.durable);
-        let forgetful = self.consumers.ack == Ack::Auto || self.has_clean_sessions();
+        let forgetful = self.consumers.ack == Ack::Auto || self.has_temporary_queues();
         let drops_out = self.consumers.crash_after.is_some() || self.storm.is_some();
         (forgetful && drops_out) || (self.run.outage.is_some() && (forgetful || volatile))
     }

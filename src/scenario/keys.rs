@@ -2,6 +2,7 @@
 //! the limits that the reader enforces, and the table in `docs/scenarios.md`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -15,6 +16,8 @@ use crate::results::settings::flatten;
 /// The keys that no group can have to itself.
 pub const WHOLE_RUN_KEYS: [&str; 7] =
     ["description", "load.warmup", "load.duration", "outage", "operations", "broker", "measure"];
+
+const USUAL_FLAT_OUT_PER_S: f64 = 20_000.0;
 
 /// Declares a table of keys, each with its default beside it.
 macro_rules! section {
@@ -100,6 +103,8 @@ section! {
         /// The share that connect. The others' messages wait or are dropped, as the design dictates.
         #[schemars(range(min = 0, max = 1))]
         online_share: f64 = 1.0,
+        /// Each is a machine of its own, so `advise` must leave it a connection. Unset, true if each has one now.
+        remote: Option<bool> = None,
     }
 }
 
@@ -129,6 +134,13 @@ section! {
         kind: QueueType = QueueType::Classic,
         /// Whether queues outlive a restart. An existing RabbitMQ 4.3 refuses `false` by default.
         durable: bool = true,
+        /// Each consumer declares a queue that only its connection may use, and that ends with it.
+        exclusive: bool = false,
+        /// Each consumer declares its queue, which ends when its last consumer has left.
+        auto_delete: bool = false,
+        /// `x-max-priority`, for classic queues.
+        #[schemars(range(min = 1, max = 255))]
+        max_priority: Option<u8> = None,
         /// `x-message-ttl`.
         message_ttl: Option<Span> = None,
         /// `x-expires`.
@@ -158,10 +170,16 @@ section! {
 section! {
     /// The producers. Every client belongs to one of them.
     Publishers {
-        /// How many, and no more than the clients; each has a connection.
-        #[schemars(range(min = 1, max = 100_000))]
+        /// How many, and no more than the clients; each has a connection. 0 is for a group that is sent nothing.
+        #[schemars(range(min = 0, max = 100_000))]
         count: u32 = 4,
-        /// Unconfirmed messages that each may have; 0 turns confirms off.
+        /// Channels on each connection. A client's messages all take the same one.
+        #[schemars(range(min = 1, max = 65_535))]
+        channels: u16 = 1,
+        /// The one node that they connect to, counted from 1. Unset, they are spread over all.
+        #[schemars(range(min = 1, max = 1000))]
+        node: Option<u32> = None,
+        /// Unconfirmed messages that each may have, over all its channels; 0 turns confirms off.
         #[schemars(range(min = 0, max = 1_000_000))]
         confirm_window: u32 = 200,
         /// AMQP 0-9-1, or MQTT as `[mqtt]` describes it.
@@ -177,9 +195,15 @@ section! {
         /// Consumers on each queue; with 0 nobody consumes.
         #[schemars(range(min = 0, max = 100_000))]
         per_queue: u32 = 1,
-        /// Consumers that share one connection, a channel each.
+        /// Consumers that share one connection.
         #[schemars(range(min = 1, max = 65_535))]
         per_connection: u32 = 1,
+        /// Those of them that share one channel.
+        #[schemars(range(min = 1, max = 10_000))]
+        per_channel: u32 = 1,
+        /// The one node that they connect to, counted from 1. Unset, they are spread over all.
+        #[schemars(range(min = 1, max = 1000))]
+        node: Option<u32> = None,
         /// Unacknowledged messages that each may hold; 0 is unlimited, which a quorum queue takes as 2000.
         #[schemars(range(min = 0, max = 65_535))]
         prefetch: u16 = 10,
@@ -284,6 +308,8 @@ section! {
         sizes: Vec<WeightedSize> = Vec::new(),
         /// Delivery mode 2, or else 1.
         persistent: bool = true,
+        /// Each message has one of these priorities, at random. With none, it has no priority.
+        priorities: Vec<u8> = Vec::new(),
     }
 }
 
@@ -325,6 +351,9 @@ section! {
         duration: Span = Span::seconds(20),
         /// Instead of `rate` and `duration`: rates that follow one another.
         steps: Vec<Step> = Vec::new(),
+        /// Instead of `warmup` and `duration`: exactly this many messages, all measured.
+        #[schemars(range(min = 1, max = 1_000_000_000))]
+        messages: Option<u64> = None,
         /// Even spacing, or Poisson arrivals with the same total.
         arrivals: Arrivals = Arrivals::Even,
         /// Overload is the point, so a design that does not carry this load still passes.
@@ -463,10 +492,23 @@ impl Keys {
         }
     }
 
-    /// The length of the measured window, unless it waits for a plateau.
+    /// Over all clients, unless the load is in steps. Absent if it runs flat out.
+    pub fn rate_per_s(&self) -> Option<f64> {
+        match self.load.as_ref()? {
+            Load { rate_per_client: Some(each), .. } => Some(each * f64::from(self.clients.count)),
+            Load { rate: Rate::PerSecond(rate), .. } => Some(*rate),
+            Load { rate: Rate::Max, .. } => None,
+        }
+    }
+
+    /// The length of the measured window, unless it waits for a plateau. For a number of messages flat out, a guess.
     pub fn load_duration(&self) -> Span {
         match &self.load {
             None => Span::ZERO,
+            Some(Load { messages: Some(messages), .. }) => {
+                let seconds = *messages as f64 / self.rate_per_s().unwrap_or(USUAL_FLAT_OUT_PER_S);
+                Span(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+            }
             Some(load) if load.steps.is_empty() => load.duration,
             Some(load) => Span(load.steps.iter().map(|step| step.duration.0).sum()),
         }
@@ -481,6 +523,7 @@ impl Queues {
             ("x-message-ttl", json!(self.message_ttl.map(Span::as_ms))),
             ("x-expires", json!(self.expires.map(Span::as_ms))),
             ("x-max-length", json!(self.max_length)),
+            ("x-max-priority", json!(self.max_priority)),
             ("x-overflow", json!(self.overflow)),
             ("x-single-active-consumer", json!(self.single_active_consumer.then_some(true))),
         ];

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::keys::{Arrivals, Keys, Step};
-use super::quantity::{Rate, Span};
+use super::quantity::Span;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Load {
@@ -12,6 +12,8 @@ pub struct Load {
     pub duration: Span,
     /// Absent when the load runs flat out.
     pub steps: Option<Vec<Step>>,
+    /// It ends when this many have been sent.
+    pub most_messages: Option<u64>,
     pub arrivals: Arrivals,
     /// How long past the end a late message may still be sent.
     pub catch_up: Span,
@@ -28,14 +30,20 @@ impl Load {
     pub(super) fn new(keys: &Keys) -> Option<Self> {
         let load = keys.load.as_ref()?;
         let duration = keys.load_duration().max(keys.measure.plateau.unwrap_or_default());
-        let steady = |rate| Some(vec![Step { rate, ramp_to: None, duration }]);
-        let steps = match (load.rate_per_client, load.rate) {
-            _ if !load.steps.is_empty() => Some(load.steps.clone()),
-            (Some(each), _) => steady(each * f64::from(keys.clients.count)),
-            (None, Rate::PerSecond(rate)) => steady(rate),
-            (None, Rate::Max) => None,
-        };
-        Some(Self { warmup: load.warmup, duration, steps, arrivals: load.arrivals, catch_up: Span::seconds(10) })
+        let steady = keys.rate_per_s().map(|rate| vec![Step { rate, ramp_to: None, duration }]);
+        Some(Self {
+            warmup: if load.messages.is_some() { Span::ZERO } else { load.warmup },
+            duration,
+            steps: if load.steps.is_empty() { steady } else { Some(load.steps.clone()) },
+            most_messages: load.messages,
+            arrivals: load.arrivals,
+            catch_up: Span::seconds(10),
+        })
+    }
+
+    /// Whether it lasts as long as the broker needs for its messages. `duration` is then only a guess.
+    pub fn is_open_ended(&self) -> bool {
+        self.steps.is_none() && self.most_messages.is_some()
     }
 
     pub fn highest_rate(&self) -> Option<f64> {
@@ -53,6 +61,9 @@ impl Load {
 
     /// Those of the warm-up too.
     pub fn messages(&self) -> Option<f64> {
+        if let Some(messages) = self.most_messages {
+            return Some(messages as f64);
+        }
         Some(self.steps.as_ref()?[0].rate * self.warmup.as_s() + self.mean_rate()? * self.duration.as_s())
     }
 }

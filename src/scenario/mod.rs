@@ -1,5 +1,6 @@
 //! Scenario files: their keys, and how a file becomes workloads. No other module sees a file's shape.
 
+pub mod alternatives;
 pub mod bundled;
 mod change;
 mod client_list;
@@ -19,7 +20,9 @@ mod template;
 #[cfg(test)]
 pub mod tests;
 mod validate;
+mod varied;
 mod workload;
+mod written;
 
 pub use change::Assignment;
 pub use client_list::ClientList;
@@ -31,6 +34,7 @@ pub use quantity::{Size, Span};
 pub use resize::SIZE_KEY;
 pub use source::{Source, read_text};
 pub use validate::SMALLEST_MESSAGE;
+pub use varied::{Scale, Varied};
 pub use workload::Workload;
 
 pub use crate::rabbitmq::QueueType;

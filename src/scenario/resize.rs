@@ -53,12 +53,13 @@ impl Group {
         self.layout == Layout::PerClient && fixed && self.mean_rate().is_some()
     }
 
-    fn with_keys(&self, keys: Keys) -> Result<Self> {
+    pub(super) fn with_keys(&self, mut keys: Keys) -> Result<Self> {
         let count = keys.clients.count as usize;
         let list = self.clients.list.as_ref().map(|list| match list.ids.len() == count {
             true => list.clone(),
             false => Arc::new(list.resampled(count)),
         });
+        keys.clients.ids.take_if(|_| self.clients.list.as_ref().is_some_and(|list| list.ids.len() != count));
         let group = Self::new(self.name.clone(), self.run.clone(), keys, list);
         validate(&group).map_err(|fault| Error::input(format!("{}: `{}`: {fault}", self.full_name(), fault.key)))?;
         Ok(group)
@@ -83,6 +84,7 @@ impl Group {
             if let Rate::PerSecond(rate) = &mut load.rate {
                 *rate *= part;
             }
+            load.messages = load.messages.map(|messages| (messages as f64 * part).ceil() as u64);
             for step in &mut load.steps {
                 (step.rate, step.ramp_to) = (step.rate * part, step.ramp_to.map(|rate| rate * part));
             }

@@ -6,6 +6,7 @@ use super::connections;
 use super::fault::{Fault, refuse};
 use super::group::{Group, Layout};
 use super::keys::{Ack, Arrivals, Routing, WeightedSize};
+use super::load::Load;
 use super::quantity::{self, Size, Span};
 use super::template::{CLIENT, SHARD, Template};
 use crate::rabbitmq::{Overflow, QueueType, Version, unsupported_key};
@@ -20,6 +21,7 @@ const MOST_WAITING: u64 = 1_000_000_000;
 /// A node takes about half of this before it holds anything.
 const LEAST_MEMORY: Size = Size(256 << 20);
 const LEAST_BANDWIDTH: Size = Size(100);
+const LONGEST_LOAD: Span = Span::seconds(30 * 24 * 3600);
 const MOST_CONSUMERS: u64 = 1_000_000;
 /// Clients times copies: the ledger has an account for each.
 const MOST_ACCOUNTS: u64 = 20_000_000;
@@ -57,6 +59,8 @@ fn sizes(group: &Group) -> Result<(), Fault> {
     refuse!(weighted && group.clients.skew > 0.0, "clients.skew", "cannot be set when the client list has weights");
     let idle = group.publishers.count > clients;
     refuse!(idle, "publishers.count", "is above the {clients} clients, and each client has only one publisher");
+    let is_sent = group.backlog.is_some() || group.load.as_ref().is_some_and(|load| load.highest_rate() != Some(0.0));
+    refuse!(group.publishers.count == 0 && is_sent, "publishers.count", "is 0, and there are messages to publish");
     refuse!(group.noisy.is_some() && clients == 1, "noisy", "a noisy client needs a neighbour");
     Ok(())
 }
@@ -119,6 +123,8 @@ fn queue_type(group: &Group) -> Result<(), Fault> {
         "queues.durable",
         "RabbitMQ makes {kind} queues durable only"
     );
+    let prioritised = queues.max_priority.is_some() && kind != QueueType::Classic;
+    refuse!(prioritised, "queues.max_priority", "only a classic queue is told how many priorities it has");
     let unsupported = kind == QueueType::Quorum && bounds.overflow == Some(Overflow::RejectPublishDlx);
     refuse!(unsupported, "queues.overflow", "quorum queues do not support reject-publish-dlx");
     if kind == QueueType::Stream {
@@ -201,24 +207,29 @@ fn consumers(group: &Group) -> Result<(), Fault> {
 fn timing(group: &Group) -> Result<(), Fault> {
     let (run, duration) = (&group.run, group.keys.load_duration());
     refuse!(run.sample_interval.as_ms() < 100, "measure.interval", "is below the limit of 100ms");
-    let Some(load) = &group.keys.load else {
-        for (key, set) in [
-            ("churn", group.churn.is_some()),
-            ("storm", group.storm.is_some()),
-            ("outage", run.outage.is_some()),
-            ("consumers.added", !group.consumers.added.is_empty()),
-            ("measure.plateau", run.plateau_from.is_some()),
-        ] {
-            refuse!(set, key, "happens during the load, and there is no [load]");
-        }
-        return Ok(());
-    };
+    for (key, set) in [
+        ("churn", group.churn.is_some()),
+        ("storm", group.storm.is_some()),
+        ("outage", run.outage.is_some()),
+        ("consumers.added", !group.consumers.added.is_empty()),
+        ("measure.plateau", run.plateau_from.is_some()),
+    ] {
+        refuse!(set && group.load.is_none(), key, "happens during the load, and there is no [load]");
+        let open_ended = group.load.as_ref().is_some_and(Load::is_open_ended);
+        refuse!(set && open_ended, key, "needs a load of a known length, so give `load.messages` a rate");
+    }
+    let Some(load) = &group.keys.load else { return Ok(()) };
+    if load.messages.is_some() {
+        refuse!(group.name.is_some(), "load.messages", "groups share one length of load, so give `load.duration`");
+        refuse!(duration > LONGEST_LOAD, "load.messages", "would take longer than the limit of 30 days at this rate");
+        refuse!(run.plateau_from.is_some(), "measure.plateau", "cannot make `load.messages` last longer");
+    }
     refuse!(load.duration == Span::ZERO, "load.duration", "must be longer than 0");
     refuse!(load.steps.len() > 10_000, "load.steps", "is above the limit of 10000 steps");
     refuse!(load.steps.iter().any(|step| step.duration == Span::ZERO), "load.steps", "each step must be longer than 0");
     let unpaced = load.arrivals != Arrivals::Even && group.mean_rate().is_none();
     refuse!(unpaced, "load.arrivals", "a load that runs flat out has no times of arrival");
-    refuse!(duration > Span::seconds(30 * 24 * 3600), "load.steps", "are longer together than the limit of 30 days");
+    refuse!(duration > LONGEST_LOAD, "load.steps", "are longer together than the limit of 30 days");
     let unsteady = !load.steps.is_empty() && run.plateau_from.is_some();
     refuse!(unsteady, "measure.plateau", "needs one steady rate, not `load.steps`");
     for (index, added) in group.consumers.added.iter().enumerate() {

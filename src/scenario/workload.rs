@@ -25,7 +25,7 @@ impl Workload {
         self.run.origin.to_string()
     }
 
-    pub(super) fn change_origin(&mut self, change: impl FnOnce(&mut Origin)) {
+    pub fn change_origin(&mut self, change: impl FnOnce(&mut Origin)) {
         change(&mut Arc::make_mut(&mut self.run).origin);
         self.groups.iter_mut().for_each(|group| group.run = self.run.clone());
     }
@@ -55,13 +55,18 @@ impl Workload {
 
     /// The resolved keys, as `--set` names them.
     pub fn settings(&self) -> Value {
-        let first = self.groups[0].settings();
+        self.gathered(Group::settings)
+    }
+
+    /// What belongs to the whole run once, and the rest under each group's name.
+    pub(super) fn gathered(&self, keys_of: impl Fn(&Group) -> Value) -> Value {
+        let first = keys_of(&self.groups[0]);
         if self.groups[0].name.is_none() {
             return first;
         }
         let (mut whole, mut groups) = (json!({ "name": first["name"] }), json!({}));
         for group in &self.groups {
-            let mut own = group.settings();
+            let mut own = keys_of(group);
             for key in WHOLE_RUN_KEYS.into_iter().chain(["name", "thresholds"]) {
                 let (table, leaf) = key.split_once('.').map_or((None, key), |(table, leaf)| (Some(table), leaf));
                 let holder = if let Some(table) = table { own.get_mut(table) } else { Some(&mut own) };
@@ -78,25 +83,34 @@ impl Workload {
     }
 }
 
+pub(super) fn remove_unset(value: &mut Value) {
+    match value {
+        Value::Object(table) => table.retain(|_, value| {
+            remove_unset(value);
+            !value.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(remove_unset),
+        _ => {}
+    }
+}
+
 impl Group {
-    /// The resolved keys, less their secrets and those that are unset or that another key stands instead of.
+    /// The resolved keys, less their secrets.
     pub fn settings(&self) -> Value {
-        fn prune(value: &mut Value) {
-            match value {
-                Value::Object(table) => table.retain(|_, value| {
-                    prune(value);
-                    !value.is_null()
-                }),
-                Value::Array(items) => items.iter_mut().for_each(prune),
-                _ => {}
-            }
-        }
+        let mut settings = self.given_keys();
+        crate::secrets::hide(&mut settings);
+        settings
+    }
+
+    /// Without those that are unset, or that another key stands instead of.
+    pub(super) fn given_keys(&self) -> Value {
         let mut settings = json!(self.keys);
         if let Some(load) = &self.keys.load {
             if load.rate_per_client.is_some() || !load.steps.is_empty() {
                 settings["load"]["rate"] = Value::Null;
             }
-            settings["load"]["duration"] = json!(self.keys.load_duration());
+            settings["load"]["duration"] = json!(load.messages.is_none().then(|| self.keys.load_duration()));
+            settings["load"]["warmup"] = json!(load.messages.is_none().then_some(load.warmup));
         }
         if !self.keys.messages.sizes.is_empty() {
             settings["messages"]["size"] = Value::Null;
@@ -107,8 +121,7 @@ impl Group {
         if !self.uses_mqtt() {
             settings["mqtt"] = Value::Null;
         }
-        prune(&mut settings);
-        crate::secrets::hide(&mut settings);
+        remove_unset(&mut settings);
         settings
     }
 }

@@ -40,10 +40,12 @@ impl Share {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Queue {
     pub name: String,
     pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
     pub arguments: Map<String, Value>,
 }
 
@@ -165,7 +167,7 @@ impl Topology {
 
     /// The queues that are there before any consumer connects.
     pub fn declared_queues(&self) -> u32 {
-        if self.has_clean_sessions() { 0 } else { self.queue_count() }
+        if self.has_temporary_queues() { 0 } else { self.queue_count() }
     }
 
     pub fn queue_name(&self, queue: u32) -> String {
@@ -197,7 +199,7 @@ impl Topology {
             arguments.remove("x-dead-letter-exchange");
         }
         arguments.extend(own);
-        Queue { name, durable: self.queues.durable, arguments }
+        Queue { name, durable: self.queues.durable, arguments, ..Queue::default() }
     }
 
     /// A queue expires only while it has no consumer.
@@ -246,7 +248,8 @@ impl Topology {
                 arguments.insert("x-dead-letter-routing-key".into(), json!(queue.to_string()));
             }
         }
-        self.own_queue(self.queue_name(queue), arguments)
+        let (exclusive, auto_delete) = (self.queues.exclusive, self.queues.auto_delete);
+        Queue { exclusive, auto_delete, ..self.own_queue(self.queue_name(queue), arguments) }
     }
 
     /// Each share has one, since only its ledger knows its messages.
@@ -281,7 +284,8 @@ impl Topology {
     pub fn reply_queue(&self, label: std::fmt::Arguments) -> Queue {
         let mut arguments = self.namespace.as_ref().map(Namespace::queue_arguments).unwrap_or_default();
         arguments.insert("x-queue-type".into(), json!(QueueType::Classic));
-        Queue { name: format!("{}.replies.{label}", self.exchange()), durable: false, arguments }
+        let name = format!("{}.replies.{label}", self.exchange());
+        Queue { name, durable: false, exclusive: true, auto_delete: true, arguments }
     }
 
     /// Matches the queues that the scenario's policy is for: no side queue, and not the run's sign of life.

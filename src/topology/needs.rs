@@ -36,7 +36,7 @@ impl Topology {
         let publishers = if self.load.is_some() || self.backlog.is_some() { self.publishers.count.into() } else { 0 };
         let waves = self.consumers.added.iter().map(|added| added.per_queue).chain([self.consumers.per_queue]);
         let consumers = self.read_queue_count(Share::WHOLE) * self.consumers_per_queue();
-        let sessions = if self.has_clean_sessions() { consumers } else { 0 };
+        let sessions = if self.has_temporary_queues() { self.read_queue_count(Share::WHOLE) } else { 0 };
         let reply_queues =
             if self.reply.as_ref().is_some_and(|reply| reply.via == Via::QueuePerPublisher) { publishers } else { 0 };
         let channels = |clients: u64, mqtt: Option<_>| if mqtt.is_some() { 0 } else { clients };
@@ -48,8 +48,10 @@ impl Topology {
                 exclusive_queues: sessions + reply_queues,
                 bindings: u64::from(self.binding_count()) + side + sessions,
                 consumers,
-                connections: publishers + waves.map(|per_queue| self.reader_connections(per_queue)).sum::<u64>(),
-                channels: channels(publishers, self.mqtt_publishers) + channels(consumers, self.mqtt_consumers),
+                connections: publishers
+                    + waves.clone().map(|per_queue| self.reader_connections(per_queue)).sum::<u64>(),
+                channels: channels(publishers * u64::from(self.publishers.channels), self.mqtt_publishers)
+                    + channels(waves.map(|per_queue| self.reader_channels(per_queue)).sum(), self.mqtt_consumers),
             },
             churn_connections: staying.min(self.churn_count().into()),
             churn_queues: self.churn_count().into(),
@@ -84,7 +86,7 @@ impl Topology {
                  ends of its messages"
             }
             _ if queues < shares => &format!("it has only {queues} queues, and each share needs one"),
-            _ if publishers < shares => {
+            _ if (1..shares).contains(&publishers) => {
                 &format!("it has only {publishers} publishers, and each share needs one: raise `publishers.count`")
             }
             _ if self.run.plateau_from.is_none() => return Ok(()),

@@ -22,11 +22,21 @@ impl Topology {
         u64::from(end - start - if self.clients_read_their_own() { offline } else { 0 })
     }
 
-    /// The broker connections that this many consumers on each queue take. Shares and gateways each have their own.
-    pub(super) fn reader_connections(&self, per_queue: u32) -> u64 {
+    /// How many consumers each share or gateway has, with this many on each queue.
+    fn readers(&self, per_queue: u32) -> impl Iterator<Item = u64> {
         let count = self.gateway.as_ref().map_or(self.shares, |gateway| gateway.count);
-        let consumers = |index| self.read_queue_count(Share { index, count }) * u64::from(per_queue);
-        (0..count).map(|index| consumers(index).div_ceil(self.consumers.per_connection.into())).sum()
+        (0..count).map(move |index| self.read_queue_count(Share { index, count }) * u64::from(per_queue))
+    }
+
+    /// The broker connections that this many consumers on each queue take.
+    pub(super) fn reader_connections(&self, per_queue: u32) -> u64 {
+        self.readers(per_queue).map(|readers| readers.div_ceil(self.consumers.per_connection.into())).sum()
+    }
+
+    pub(super) fn reader_channels(&self, per_queue: u32) -> u64 {
+        let [per_connection, per_channel] = [self.consumers.per_connection, self.consumers.per_channel].map(u64::from);
+        let on_full_ones = |readers: u64| readers / per_connection * per_connection.div_ceil(per_channel);
+        self.readers(per_queue).map(|all| on_full_ones(all) + (all % per_connection).div_ceil(per_channel)).sum()
     }
 
     /// The clients that hold a connection to a gateway.

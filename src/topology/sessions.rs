@@ -31,6 +31,6 @@ impl Topology {
             ("x-queue-type".to_owned(), json!(QueueType::Classic)),
             ("x-expires".to_owned(), json!(u64::from(mqtt::SESSION_EXPIRY_S) * 1000)),
         ];
-        Queue { name: self.queue_name(queue), durable: true, arguments: Map::from_iter(arguments) }
+        Queue { name: self.queue_name(queue), durable: true, arguments: Map::from_iter(arguments), ..Queue::default() }
     }
 }

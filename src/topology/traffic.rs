@@ -54,7 +54,11 @@ impl Topology {
         shares
     }
 
-    /// The same, with queues that are within a factor of two of one another taken together.
+    pub fn busiest_queues_share(&self) -> f64 {
+        self.shares_by_queue().into_iter().fold(0.0, f64::max)
+    }
+
+    /// The share of each queue, with queues that are within a factor of two of one another taken together.
     pub fn queue_shares(&self) -> Vec<QueueShare> {
         let mut alike = BTreeMap::<i32, (u64, f64)>::new();
         for share in self.shares_by_queue() {
@@ -79,7 +83,7 @@ impl Topology {
         let attempts = 1.0 + consumers.failure_share + consumers.poison_share * f64::from(self.attempts - 1);
         let downtime_s = consumers.crash_after.map_or(0.0, |after| consumers.downtime.as_s() / f64::from(after));
         let each_s = (consumers.mean_work_s() + self.network_s()) * attempts + downtime_s;
-        let busiest = if each_s > 0.0 { self.shares_by_queue().into_iter().fold(0.0, f64::max) } else { 0.0 };
+        let busiest = if each_s > 0.0 { self.busiest_queues_share() } else { 0.0 };
         let noisy_work = self.noisy.as_ref().and_then(|noisy| noisy.work);
         let noisy_s = noisy_work.map_or(0.0, |work| messages as f64 * self.first_clients_share() * work.as_s());
         let retries = if consumers.may_fail() { self.attempts - 1 } else { 0 };

@@ -1,5 +1,6 @@
 //! Reaching a broker: its address, our login, TCP, TLS and WebSocket.
 
+mod arrival;
 mod certificates;
 mod endpoint;
 mod slow_link;
@@ -7,6 +8,7 @@ mod socket;
 mod tls;
 pub mod websocket;
 
+pub use arrival::{ARRIVALS_ARE_STAMPED, take_arrival};
 pub use certificates::Certificates;
 pub use endpoint::{Credentials, Endpoint, loopback_sources};
 pub use slow_link::SlowLink;

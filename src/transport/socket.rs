@@ -4,6 +4,7 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::arrival::stamped;
 use super::endpoint::Endpoint;
 use super::slow_link::SlowLink;
 use super::websocket;
@@ -15,7 +16,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 pub async fn dial(endpoint: Endpoint) -> io::Result<Box<dyn Socket>> {
     let tcp = endpoint.dial().await?;
     let tcp: Box<dyn Socket> =
-        if endpoint.link == SlowLink::default() { Box::new(tcp) } else { Box::new(endpoint.link.over(tcp)) };
+        if endpoint.link == SlowLink::default() { Box::new(stamped(tcp)?) } else { Box::new(endpoint.link.over(tcp)) };
     let socket: Box<dyn Socket> = match &endpoint.tls {
         Some(config) => {
             let name = endpoint.host().to_owned().try_into().map_err(io::Error::other)?;

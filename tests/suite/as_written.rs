@@ -91,7 +91,7 @@ fn a_flag_that_would_have_no_effect_is_refused() {
         ("run ci-smoke --url amqp://127.0.0.1:1 --tls-ca ca.pem", "--tls-ca has no effect unless"),
         ("run ci-smoke --url amqp://127.0.0.1:1 --set broker.config.heartbeat=5", "`broker.config` needs a private"),
         ("run ci-smoke --share-timeout 5s", "--shares"),
-        ("search burst --p99 1s", "`load.steps` rules out"),
+        ("search burst --p99 1s", "has `load.steps`"),
         ("inspect --definitions saved/run.json --sample 5", "--sample has no effect with --definitions"),
     ] {
         let outcome = workdir.queuecost(arguments);

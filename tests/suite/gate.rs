@@ -12,7 +12,7 @@ use crate::saved_runs::{Workdir, assert_says, design, per_client, repeats, resul
 fn judged(baseline: Vec<Run>, candidate: Vec<Run>, metric: &str, tolerance: Option<f64>) -> Judgement {
     let tolerances = tolerance.map(|tolerance| (metric.to_owned(), tolerance)).into_iter().collect();
     let (baseline, candidate) = (results(baseline), results(candidate));
-    let gate = Gate::between(&baseline, &candidate, &GateSettings { strict: false, tolerances }).unwrap();
+    let gate = Gate::between(&baseline, &candidate, &GateSettings { tolerances, ..GateSettings::default() }).unwrap();
     gate.pairs[0].judgements.iter().find(|judged| judged.metric.to_string() == metric).unwrap().clone()
 }
 
@@ -111,7 +111,7 @@ fn alarms_in_1000(worsen: impl Fn(&mut Run), latency_factor: f64) -> usize {
             scale(run, Gauge::MemoryRssBytes, noise(0.02));
             scale(run, Gauge::ErlangProcesses, noise(0.003));
             scale(run, Gauge::FileDescriptors, noise(0.01));
-            run.figures.insert(Figure::BrokerCpuPerMessage, 300.0 * noise(0.18));
+            run.figures.insert(Figure::BrokerReductionsPerMessage, 3000.0 * noise(0.02));
             run.figures.insert(Figure::AckedRate, 500.0 * noise(0.002));
             set_latency(run, latency_ms * noise(0.17));
         }))
@@ -282,4 +282,30 @@ fn the_manual_lists_the_default_margins() {
         let row = format!("| `{name}` | {percent:.0}% | {floor} | {} |", margins.weight);
         assert_says(include_str!("../../docs/ci.md"), &row);
     }
+}
+
+#[test]
+fn looking_after_every_round_spends_no_more_risk_than_one_look() {
+    let risk = |rounds: usize| {
+        let latencies = Vec::from_iter((0..rounds).map(|round| 2.0 + round as f64 / 1000.0));
+        let mut results =
+            results([shards(), per_client()].iter().flat_map(|run| repeats(run, &latencies, set_latency)));
+        results.gate = Some(GateSettings { sequential: true, ..GateSettings::default() });
+        let gate = Analysis::of(&results).gate.unwrap();
+        gate.pairs[0]
+            .judgements
+            .iter()
+            .filter_map(|judged| judged.confidence)
+            .map(|level| (1.0 - level) / 2.0)
+            .sum::<f64>()
+    };
+    let spent: f64 = (2..60).map(risk).sum();
+    assert!((0.09..0.10).contains(&spent), "{spent}");
+}
+
+#[test]
+fn a_round_is_uneven_if_only_one_side_had_a_busy_neighbour() {
+    let uneven =
+        |taken: &[f64]| queuecost::analysis::gate::is_uneven(&with_figure(Figure::OtherCpu, taken), &results([]).host);
+    assert_eq!([uneven(&[2.0, 9.0]), uneven(&[95.0, 80.0]), uneven(&[2.0, 80.0])], [false, false, true]);
 }

@@ -63,17 +63,20 @@ fn oddities() -> Vec<Run> {
 
     let mut search = sampled(shards(), [8, 9, 9, 60, 9], 1);
     let trial = |(rate_per_s, p99_ms): (f64, f64)| Trial {
-        rate_per_s,
+        value: rate_per_s,
         duration_s: 5.0,
         acked_per_s: rate_per_s.min(3200.0),
         p50_ms: None,
         p99_ms: Some(p99_ms),
         failed: (p99_ms > 50.0).then_some(Bottleneck::Broker),
+        ..Trial::default()
     };
     let trials = [(1000.0, 3.0), (2000.0, 6.0), (4000.0, 900.0), (3000.0, 31.0)].map(trial).into();
     search.search = Some(Search {
-        target_p99_ms: 50.0,
+        key: "load.rate".into(),
+        target_p99_ms: Some(50.0),
         group: None,
+        max_value: Some(3000.0),
         trials,
         max_rate_per_s: Some(3000.0),
         limit: Some(Bottleneck::Broker),
@@ -199,7 +202,7 @@ fn a_broken_run_is_named_before_the_answer_and_a_day_keeps_its_spike_in_a_small_
             "callout alarm",
             "the broker did not start",
             "callout answer",
-            "Latency p99 against rate",
+            "Latency p99 against load.rate",
             "target 50 ms",
             "a-day: peak 1,028 MiB",
             "consumer 1: 50%",

@@ -54,12 +54,12 @@ fn figures<'a>(audit: &'a Value, kind: &str) -> &'a Value {
     &finding.unwrap_or_else(|| panic!("no {kind} in {audit:#}"))["figures"]
 }
 
+fn groups(workdir: &Workdir, name: &str) -> Vec<Group> {
+    scenario::load(&[workdir.path(name).display().to_string()], &Overrides::default()).unwrap().remove(0).groups
+}
+
 fn written(workdir: &Workdir, name: &str) -> Group {
-    scenario::load(&[workdir.path(name).display().to_string()], &Overrides::default())
-        .unwrap()
-        .remove(0)
-        .groups
-        .remove(0)
+    groups(workdir, name).remove(0)
 }
 
 #[test]
@@ -252,9 +252,17 @@ fn a_live_broker_is_audited_by_get_alone_and_what_a_user_cannot_see_is_said() {
     assert_eq!(figures(&whole, "connection-per-consumer")["consumers_alone"], 25);
     let processes = whole["headroom"].as_array().unwrap().iter().find(|room| room["resource"] == "erlang_processes");
     assert_eq!(processes.unwrap()["limit"], 1_048_576.0);
-    let current = written(&workdir, "o/current.toml");
-    assert_eq!((current.clients.count, current.largest_message().0, current.consumers.prefetch), (520, 300, 0));
-    assert_eq!(current.backlog, Some(150));
+    let [read, unread, work] = &groups(&workdir, "o/current.toml")[..] else {
+        panic!("{}", workdir.read("o/current.toml"))
+    };
+    assert_eq!(
+        [read, unread, work].map(|group| (group.queue_count(), group.consumers.per_queue)),
+        [(25, 1), (495, 0), (9, 0)]
+    );
+    assert_eq!(
+        (read.consumers.prefetch, unread.largest_message().0, unread.backlog, work.backlog),
+        (0, 300, Some(150), Some(7))
+    );
     let scraped = block_on(broker.access.prometheus[0].count_data_lines(&["metrics", "per-object"])).unwrap() as f64;
     assert!((whole["estimated_metric_series"].as_f64().unwrap() / scraped - 1.0).abs() < 0.1, "{scraped}");
 

@@ -1,6 +1,7 @@
 //! Every integration test, in one binary: one module for each area.
 
 mod accounts;
+mod advise;
 mod as_written;
 mod deploy;
 mod existing;
@@ -15,12 +16,14 @@ mod main_job;
 mod manual;
 mod memory;
 mod mqtt;
+mod options;
 mod plan_report;
 mod proxy;
 mod replies;
 mod report;
 mod safety;
 mod saved_runs;
+mod search;
 mod shares;
 mod statistics;
 mod verdict;

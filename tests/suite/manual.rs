@@ -126,6 +126,7 @@ fn every_link_and_every_scenario_in_the_docs_is_good() {
 fn the_commands_that_the_docs_and_the_help_show_are_accepted() {
     let verbs = [
         "",
+        "advise",
         "run",
         "check",
         "scenarios",
@@ -154,6 +155,7 @@ fn the_commands_that_the_docs_and_the_help_show_are_accepted() {
     let empty = tempfile::tempdir().unwrap();
     let (comparison, address) = (read("results/default-comparison/run.json"), Regex::new(r"://\S+").unwrap());
     let sizes = serde_json::to_string(&crate::plan_report::two_designs()).unwrap();
+    let private_only = Regex::new(r"broker\.(version|memory)=").unwrap();
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     for command in commands {
         // Whatever host an example names, it is pointed at a closed port here.
@@ -161,7 +163,10 @@ fn the_commands_that_the_docs_and_the_help_show_are_accepted() {
         let refits = command.starts_with("plan results/");
         let measures = !refits && ["run", "plan", "search"].iter().any(|verb| command.starts_with(verb));
         if measures && !local.contains("--url") {
-            local = format!("{} --url amqp://{closed}", local.replace("broker.version=", "description="));
+            local = format!("{} --url amqp://{closed}", private_only.replace_all(&local, "description="));
+        }
+        if command.starts_with("advise") {
+            local += " --set load.rate=max";
         }
         let saved = if command.starts_with("plan") { &sizes } else { &comparison };
         let mut invocation = queuecost(&local).env("XDG_CACHE_HOME", empty.path().display());
@@ -183,7 +188,7 @@ fn the_commands_that_the_docs_and_the_help_show_are_accepted() {
         }
         invocation.command.stdin(Stdio::null());
         let ended = invocation.start().wait();
-        let reached_its_input = ["refused", "open files", "budget", "does not fit", "add --mqtt-url"]
+        let reached_its_input = ["refused", "open files", "budget", "does not fit", "add --mqtt-url", "runs flat out"]
             .iter()
             .any(|sign| (ended.stderr.clone() + &ended.stdout).contains(sign));
         assert!(ended.code == Some(0) || reached_its_input, "queuecost {command}\n{}", ended.stderr);

@@ -191,7 +191,7 @@ fn one_figure_is_the_answer_in_the_table_the_sentence_the_chart_and_the_csv_and_
     assert!((6.0..6.5).contains(&(steady.high * 1.25 / 0.6 / 1024.0 / MIB)));
     assert_says(
         &text,
-        "Provision at least 6.5 GiB of RAM, with vm_memory_high_watermark.relative = 0.6 (3,994 MiB), and ulimit -n 12288.",
+        "Provision at least 6.5 GiB of RAM and ulimit -n 12288. That is with vm_memory_high_watermark.relative = 0.6 (3,994 MiB).",
     );
 }
 

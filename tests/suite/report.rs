@@ -129,17 +129,25 @@ fn a_wide_sweep_fits_120_columns_and_loses_no_scenario() {
 
 #[test]
 fn a_search_ends_with_its_rate_and_limit() {
-    let trial = |rate_per_s, failed| Trial {
-        rate_per_s,
+    let trial = |value, failed| Trial {
+        value,
         duration_s: 5.0,
         acked_per_s: 8000.0,
         p50_ms: None,
         p99_ms: Some(9.0),
         failed,
+        ..Trial::default()
     };
     let limit = Some(Bottleneck::Generator);
     let trials = vec![trial(8000.0, None), trial(16_000.0, limit)];
-    let search = Some(Search { target_p99_ms: 50.0, group: None, trials, max_rate_per_s: Some(8000.0), limit });
+    let search = Some(Search {
+        key: "load.rate".into(),
+        target_p99_ms: Some(50.0),
+        trials,
+        max_value: Some(8000.0),
+        limit,
+        ..Search::default()
+    });
     let (_, text) = report([Run { search, ..shards() }]);
     assert_says(&text, "16,000/s 5 s 8,000/s – 9 ms the generator gave way");
     assert_says(&text, "held a p99 latency of 50 ms up to 8,000/s. The load generator gave way first");

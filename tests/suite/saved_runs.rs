@@ -84,7 +84,13 @@ pub fn design(name: &str, layout: &str, queues: u64, connections: u64) -> Run {
             ..Accounts::default()
         }),
         histograms: [(Timing::Latency, steady(2.0)), (Timing::Completion, steady(2.0))].into(),
-        figures: [(Figure::AckedRate, 500.0), (Figure::BrokerCpuPerMessage, 300.0), (Figure::LoadTime, 8000.0)].into(),
+        figures: [
+            (Figure::AckedRate, 500.0),
+            (Figure::BrokerCpuPerMessage, 300.0),
+            (Figure::BrokerReductionsPerMessage, 3000.0),
+            (Figure::LoadTime, 8000.0),
+        ]
+        .into(),
         ..Run::default()
     }
 }

@@ -71,8 +71,7 @@ fn what_the_scenario_asks_for_is_by_design() {
 
 #[test]
 fn a_search_in_which_nothing_holds_and_a_plan_that_does_not_fit_fail_everywhere() {
-    let search =
-        Some(Search { target_p99_ms: 50.0, group: None, trials: Vec::new(), max_rate_per_s: None, limit: None });
+    let search = Some(Search { key: "load.rate".into(), target_p99_ms: Some(50.0), ..Search::default() });
     assert_verdict(&results([Run { search, ..shards() }]), 1, "Failed: shards held a p99 latency of 50 ms at no rate.");
     assert_verdict(&two_designs(), 1, "Failed: per-client does not fit with 12,000 clients: it reaches the memory");
 }

@@ -43,6 +43,7 @@ fn lapin_reads_what_we_write_and_we_read_what_lapin_writes() {
                 channel,
                 exchange: "",
                 key: b"q",
+                priority: None,
                 persistent,
                 mandatory,
                 reply_to,
@@ -60,7 +61,7 @@ fn lapin_reads_what_we_write_and_we_read_what_lapin_writes() {
 
     let mut heads = Vec::new();
     broker.with_channel("/", async |lapin| {
-        link.send(Command::Subscribe { channel, queue: "q", auto_ack: false, from_start: false });
+        link.send(Command::Subscribe { channel, queue: "q", auto_ack: false, from_start: false, number: None });
         for size in SIZES {
             lapin.basic_publish("".into(), "q".into(), Default::default(), &body(size), Default::default()).await?;
         }

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::limits::watermark_setting;
+use super::provision::streams_grow;
 use super::{Resource, Sizing, Traffic};
 use crate::results::{Figure, MIB, Run};
 
@@ -37,6 +38,7 @@ pub enum Caution {
     BusierQueues,
     SharedBroker,
     AbsoluteWatermark,
+    StreamsGrow,
     ErlangPorts {
         limit: u64,
     },
@@ -62,6 +64,7 @@ pub(super) fn about(sizing: &Sizing, runs: &[&Run], clients: u64) -> Vec<Caution
         (fixed_traffic && runs[0].layout() == Some("per-client")).then_some(Caution::BusierQueues),
         runs.iter().any(|run| !run.broker.private).then_some(Caution::SharedBroker),
         watermark_setting(runs[0], "absolute").map(|_| Caution::AbsoluteWatermark),
+        streams_grow(runs[0]).then_some(Caution::StreamsGrow),
         ports.then_some(Caution::ErlangPorts { limit: ERLANG_PORTS }),
     )
     .collect()

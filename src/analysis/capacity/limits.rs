@@ -1,17 +1,10 @@
-//! Which of a node's limits the clients reach first, and the node to provision so that they reach none.
+//! Which of a node's limits the clients reach first.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Forecast, noise, steady_noise};
-use crate::results::{Gauge, MIB, PlanRequest, Run};
-
-/// Memory is provisioned this far above the top of its interval.
-const MEMORY_HEADROOM: f64 = 0.25;
-const MEMORY_STEP_BYTES: f64 = 512.0 * MIB;
-/// Descriptors cost nothing, and after a restart a classic queue with waiting messages holds two, not one.
-const DESCRIPTOR_HEADROOM: f64 = 1.0;
-const DESCRIPTOR_STEP: f64 = 1024.0;
+use crate::results::{Gauge, Phase, PlanRequest, Run};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema, strum::Display, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
@@ -83,26 +76,16 @@ impl Limit {
     }
 }
 
-/// For each node. Each figure is the top of the peak's interval, plus headroom, rounded up.
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct Provision {
-    pub memory_bytes: Option<f64>,
-    pub memory_headroom: f64,
-    /// The share of a node's memory at which the alarm goes off.
-    pub watermark: f64,
-    /// Where that is on a node of `memory_bytes`.
-    pub watermark_bytes: Option<f64>,
-    pub file_descriptors: Option<f64>,
-    pub file_descriptor_headroom: f64,
+/// The share of a node's memory at which the alarm goes off.
+pub(super) fn watermark(run: &Run) -> f64 {
+    let set = watermark_setting(run, "relative").and_then(|share| share.parse().ok());
+    set.unwrap_or(if run.broker.version().major() >= 4 { 0.6 } else { 0.4 })
 }
 
-/// Memory is held against its limit only if it is `steady`.
-pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, steady: bool) -> (Vec<Limit>, Provision) {
+/// Memory is held against its limit only if it levels off, and so has a worst phase.
+pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, worst_phase: Option<Phase>) -> Vec<Limit> {
     let run = runs[0];
-    let major = run.broker.version().major();
-    let watermark = watermark_setting(run, "relative").and_then(|share| share.parse().ok());
-    let watermark = watermark.unwrap_or(if major >= 4 { 0.6 } else { 0.4 });
-
+    let (major, watermark) = (run.broker.version().major(), watermark(run));
     let nodes = || runs.iter().flat_map(|run| &run.broker.nodes);
     let measured = |resource: Resource| nodes().filter_map(|node| node.limit(resource.gauge())).reduce(f64::min);
     // An absolute watermark stays where it is on a node of any size.
@@ -121,8 +104,9 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, steady: bool) -
     let hold = |(resource, described): (Resource, Option<f64>)| {
         let memory = resource == Resource::MemoryWatermark;
         let peak = resource.gauges().into_iter().find_map(|gauge| match memory {
-            true if !steady => None,
-            true => Forecast::of(runs, steady_noise(runs), request.clients, |run| run.steady_on_busiest_node(gauge)),
+            true => Forecast::of(runs, steady_noise(runs), request.clients, |run| {
+                run.on_busiest_node(gauge, run.steady_in(worst_phase?)?)
+            }),
             false => Forecast::of(runs, noise(gauge), request.clients, |run| run.peak_on_busiest_node(gauge)),
         })?;
         let limit = described.or(measured(resource));
@@ -132,21 +116,7 @@ pub(super) fn hold_against(runs: &[&Run], request: &PlanRequest, steady: bool) -
     };
     let mut limits: Vec<_> = resources.into_iter().filter_map(hold).collect();
     limits.sort_by_key(|limit| limit.reached_at_clients.unwrap_or(u64::MAX));
-
-    let provide = |resource, factor: f64, step: f64| {
-        let high = limits.iter().find(|limit| limit.resource == resource)?.peak.prediction.high;
-        Some((high * factor / step).ceil() * step)
-    };
-    let memory_bytes = provide(Resource::MemoryWatermark, (1.0 + MEMORY_HEADROOM) / watermark, MEMORY_STEP_BYTES);
-    let provision = Provision {
-        memory_bytes,
-        watermark_bytes: memory_bytes.map(|bytes| (bytes * watermark).round()),
-        memory_headroom: MEMORY_HEADROOM,
-        watermark,
-        file_descriptors: provide(Resource::FileDescriptors, 1.0 + DESCRIPTOR_HEADROOM, DESCRIPTOR_STEP),
-        file_descriptor_headroom: DESCRIPTOR_HEADROOM,
-    };
-    (limits, provision)
+    limits
 }
 
 /// `vm_memory_high_watermark.KIND` of the scenario's own `rabbitmq.conf`.

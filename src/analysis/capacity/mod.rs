@@ -2,6 +2,7 @@
 
 mod cautions;
 mod limits;
+mod provision;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -12,7 +13,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use cautions::{Caution, TRUSTED_REACH};
-pub use limits::{Limit, Provision, Resource};
+pub use limits::{Limit, Resource};
+pub use provision::Provision;
 
 use super::answer::{self, Cause};
 use super::fit::{Fit, Noise, Point, Prediction};
@@ -24,7 +26,8 @@ use crate::scenario::SIZE_KEY;
 /// Just after queues are declared or deleted, much of RSS is memory not yet given back, which follows no line.
 const SLACK_DRIFT: f64 = 0.15;
 /// What is predicted besides resident memory.
-const OTHER_GAUGES: [Gauge; 3] = [Gauge::MemoryErlangBytes, Gauge::ErlangProcesses, Gauge::FileDescriptors];
+const OTHER_GAUGES: [Gauge; 4] =
+    [Gauge::MemoryErlangBytes, Gauge::ErlangProcesses, Gauge::FileDescriptors, Gauge::DiskUsedBytes];
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Plan {
@@ -46,6 +49,11 @@ pub struct Sizing {
     /// By metric name. A cluster's are summed over its nodes.
     #[schemars(with = "IndexMap<String, Forecast>")]
     pub forecasts: IndexMap<Metric, Forecast>,
+    /// The phase that needs the most memory at the size planned for. `steady.memory_rss_bytes` is that phase's.
+    pub worst_phase: Option<Phase>,
+    /// A storm is part of the loaded phase.
+    #[serde(skip)]
+    pub has_storm: bool,
     /// What `steady.memory_rss_bytes` is made of, in bytes. The parts add up to it.
     pub memory_by_cause: IndexMap<Cause, f64>,
     /// Why there is no steady figure, and so no memory to provision.
@@ -134,10 +142,11 @@ impl Forecast {
 }
 
 /// How each gauge differs between fresh nodes, and strays from a line. Memory wanders; things are counted.
-fn noise(gauge: Gauge) -> Noise {
+pub(super) fn noise(gauge: Gauge) -> Noise {
     let (relative, floor, drift) = match gauge {
         Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes => (0.02, 6.0 * MIB, 0.05),
         Gauge::MemoryErlangBytes => (0.04, 3.0 * MIB, 0.05),
+        Gauge::DiskUsedBytes => (0.05, MIB, 0.05),
         Gauge::ErlangProcesses => (0.001, 5.0, 0.002),
         _ => (0.001, 2.0, 0.002),
     };
@@ -146,6 +155,9 @@ fn noise(gauge: Gauge) -> Noise {
 
 /// A gateway has no garbage collector, so its memory wanders far less than a node's.
 const GATEWAY_MEMORY_NOISE: Noise = Noise { relative: 0.01, floor: 0.25 * MIB, drift: 0.05, bias: 0.0 };
+
+/// Erlang's schedulers spin while they wait for work, so a message costs less on a busier node.
+pub(super) const CPU_NOISE: Noise = Noise { relative: 0.05, floor: 1.0, drift: 0.15, bias: 0.0 };
 
 /// The same for steady memory, with the estimator's own margin.
 fn steady_noise(runs: &[&Run]) -> Noise {
@@ -193,8 +205,10 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
         });
     }
     let unsteady = runs.iter().find_map(|run| run.steady().err());
-    let (limits, provision) = limits::hold_against(&runs, request, unsteady.is_none());
-    let forecasts = forecasts(&runs, request.clients, unsteady.is_none());
+    let worst_phase = worst_phase(&runs, request.clients).filter(|_| unsteady.is_none());
+    let limits = limits::hold_against(&runs, request, worst_phase);
+    let forecasts = forecasts(&runs, request.clients, worst_phase);
+    let provision = Provision::of(runs[0], &limits, &forecasts);
     let mut sizing = Sizing {
         traffic: traffic(runs[0], request, &scenario),
         scenario,
@@ -202,6 +216,8 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
         nodes: runs[0].broker.nodes.len().max(1),
         memory_by_cause: if unsteady.is_none() { split(&runs, &forecasts, request.clients) } else { IndexMap::new() },
         forecasts,
+        worst_phase,
+        has_storm: runs[0].has_storm(),
         unsteady,
         limits,
         provision,
@@ -211,13 +227,23 @@ fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<S
     Ok(sizing)
 }
 
-fn forecasts(runs: &[&Run], clients: u64, steady: bool) -> IndexMap<Metric, Forecast> {
+/// Each phase has a line of its own, since the worst of a small size need not be the worst of a large one.
+fn worst_phase(runs: &[&Run], clients: u64) -> Option<Phase> {
+    let predicted =
+        |phase| Some(Forecast::of(runs, steady_noise(runs), clients, |run| run.steady_in(phase))?.prediction.predicted);
+    // What a phase after the load holds is mostly what the load left, and the first of two equals is the cause.
+    let phases = Phase::CHECKPOINTS.into_iter().rev().filter_map(|phase| Some((phase, predicted(phase)?)));
+    phases.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(phase, _)| phase)
+}
+
+fn forecasts(runs: &[&Run], clients: u64, worst_phase: Option<Phase>) -> IndexMap<Metric, Forecast> {
     let forecast = |metric: &Metric| {
-        let of_gateways = |noise| Forecast::of(runs, noise, clients, |run| metric.read(run));
+        let along = |noise| Forecast::of(runs, noise, clients, |run| metric.read(run));
         let (scope, gauge) = match *metric {
             Metric::Gauge(scope, gauge) => (scope, gauge),
-            Metric::Figure(Figure::GatewayPeakRss) => return of_gateways(GATEWAY_MEMORY_NOISE),
-            Metric::Figure(Figure::GatewayFileDescriptors) => return of_gateways(noise(Gauge::FileDescriptors)),
+            Metric::Figure(Figure::GatewayPeakRss) => return along(GATEWAY_MEMORY_NOISE),
+            Metric::Figure(Figure::GatewayFileDescriptors) => return along(noise(Gauge::FileDescriptors)),
+            Metric::Figure(Figure::BrokerCpu | Figure::GatewayCpu) => return along(CPU_NOISE),
             _ => return None,
         };
         let resident = matches!(gauge, Gauge::MemoryRssBytes | Gauge::MemoryUsedBytes);
@@ -225,7 +251,7 @@ fn forecasts(runs: &[&Run], clients: u64, steady: bool) -> IndexMap<Metric, Fore
             _ if !resident && !OTHER_GAUGES.contains(&gauge) => return None,
             Scope::At(Phase::Baseline) => return Forecast::level(runs, gauge, clients),
             Scope::PerWaitingMessage => return None,
-            Scope::Steady => steady.then(|| steady_noise(runs))?,
+            Scope::Steady => return Forecast::of(runs, steady_noise(runs), clients, |run| run.steady_in(worst_phase?)),
             Scope::At(Phase::Declared | Phase::Deleted) if resident => Noise { drift: SLACK_DRIFT, ..noise(gauge) },
             _ => noise(gauge),
         };

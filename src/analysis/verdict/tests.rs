@@ -144,8 +144,7 @@ fn each_ending_has_its_exit_code() {
     let exits = |results: Results| Analysis::of(&results).failures.iter().map(Failure::exit).collect::<Vec<_>>();
     let of = |run| Results { runs: vec![run], planned_runs: 1, ..Results::default() };
     let overloaded = || with(|it| it.remaining = 500);
-    let search =
-        |max_rate_per_s| Some(Search { target_p99_ms: 1.0, group: None, trials: vec![], max_rate_per_s, limit: None });
+    let search = |max_value| Some(Search { max_value, ..Search::default() });
     assert_eq!(exits(of(Run { search: search(Some(1.0)), ..overloaded() })), []);
     assert_eq!(exits(of(Run { search: search(None), ..carried() })), [Exit::Failed]);
     assert_eq!(

@@ -60,7 +60,7 @@ fn a_late_message_is_sent_only_until_the_time_to_catch_up_is_over() {
 
 #[test]
 fn a_backlog_is_given_up_15_s_after_the_last_progress_and_a_flat_out_load_owes_nothing() {
-    let mut rig = Rig::unpaced("publishers.confirm_window = 2", 10, Pacing::Backlog);
+    let mut rig = Rig::unpaced("publishers.confirm_window = 2", 10, Pacing::Counted);
     rig.wait_until(10_000);
     assert_eq!(rig.hear(confirm(1, true)), "publish commands");
     rig.wait_until(24_999);
@@ -79,7 +79,7 @@ fn a_backlog_is_given_up_15_s_after_the_last_progress_and_a_flat_out_load_owes_n
 
 #[test]
 fn a_publisher_fills_one_write_at_a_time_and_is_done_only_when_that_has_gone() {
-    let mut rig = Rig::unpaced(UNCONFIRMED, 100, Pacing::Backlog);
+    let mut rig = Rig::unpaced(UNCONFIRMED, 100, Pacing::Counted);
     assert_eq!(rig.tally.counters.published, 64);
     for done in [false, true] {
         rig.link.waiting_bytes = 0;
@@ -90,7 +90,7 @@ fn a_publisher_fills_one_write_at_a_time_and_is_done_only_when_that_has_gone() {
 
 #[test]
 fn each_answer_settles_its_own_message_in_any_order_even_while_logging_out() {
-    let mut rig = Rig::unpaced("", 5, Pacing::Backlog);
+    let mut rig = Rig::unpaced("", 5, Pacing::Counted);
     let only = |tag, taken| Event::Confirmed { channel: 1, tag, multiple: false, taken };
     for event in [only(2, false), only(2, true), only(1, true), Event::Returned(head(2)), only(3, true)] {
         rig.hear(event);
@@ -134,7 +134,7 @@ fn messages_for_an_offline_client_are_counted_apart() {
     rig.log_in(0);
     rig.hear(Event::Opened(1));
     let order = divide(&rig.shared.topology, Share::WHOLE).remove(0);
-    rig.step(|client, cx| client.obey((Schedule::new(order.into(), 0..6, None, 1), Pacing::Backlog), cx));
+    rig.step(|client, cx| client.obey((Schedule::new(order.into(), 0..6, None, 1), Pacing::Counted), cx));
     assert_eq!((rig.tally.counters.for_offline, rig.tally.window.planned, rig.shared.unsettled().awaited()), (3, 3, 3));
     assert!(rig.link.last.contains("mandatory: false"));
 }

@@ -30,16 +30,25 @@ fn a_storm_is_timed_from_the_end_of_the_time_away_until_what_piled_up_is_process
     assert_eq!(rig.wait_until(5000), "4350: ack 1; 4450: ack 2; 4550: ack 3");
     let Counters { storm_reconnect_ns, storm_recovery_ns, storm_dropped, storm_returned, .. } = rig.tally.counters;
     assert_eq!((storm_reconnect_ns, storm_recovery_ns, storm_dropped, storm_returned), (1250 * MS, 1450 * MS, 1, 1));
-    assert_eq!(rig.timed(Timing::Connect), (1, 250));
 
     rig.lose();
     assert_eq!((rig.wait_until(6000).as_str(), rig.tally.counters.storm_returned), ("6000: connect 1", 0));
     rig.log_in(0);
     rig.subscribe();
     assert_eq!((rig.tally.counters.storm_reconnect_ns, rig.tally.counters.storm_returned), (3000 * MS, 1));
+    rig.step(|client, _| client.leave());
+    rig.hear(Event::LoggedOut);
+    assert_eq!(rig.timed(Timing::Connect), (1, 2000));
+}
+
+#[test]
+fn a_connection_that_is_lost_long_after_the_storm_ends_the_run() {
+    let mut rig = dropped();
+    rig.log_in(0);
+    rig.subscribe();
     rig.wait_until(124_000);
     rig.lose();
-    assert_eq!(rig.error(), "a consumer lost its connection: gone");
+    assert_eq!(rig.error(), "cannot connect to broker: a consumer lost its connection: gone");
 }
 
 #[test]

@@ -5,22 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{sleep, sleep_until};
 
 use super::{Generator, POLL};
 use crate::client::{Absence, ClientOrder, ConsumerOrder, Pace, Pacing, Publisher, Schedule, Visitor};
 use crate::engine::running::{Clients, Running};
 use crate::error::Result;
+use crate::probe::own_cpu;
 use crate::scenario::Load;
 
 /// Time to hand every publisher its order before the first message is due.
 const LEAD: Duration = Duration::from_millis(20);
 const LEAD_PER_PUBLISHER: Duration = Duration::from_micros(10);
-
-fn process_cpu() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
-}
 
 impl Generator {
     async fn send(&self, messages: Range<u64>, pace: Option<Arc<Pace>>, pacing: Pacing) {
@@ -37,7 +33,7 @@ impl Generator {
     pub async fn fill(&self, part: f64) {
         let total = self.shared.topology.backlog.unwrap_or(0);
         let end = (total as f64 * part).ceil() as u64;
-        self.send(self.next_message.replace(end)..end, None, Pacing::Backlog).await;
+        self.send(self.next_message.replace(end)..end, None, Pacing::Counted).await;
     }
 
     /// The least time from asking for a load until its warm-up can start.
@@ -48,7 +44,8 @@ impl Generator {
     /// Runs one load. Its measured window and its timings replace those of any load before.
     pub async fn load(&self, load: &Load, lead: Duration) -> Result<()> {
         let start_ns = self.clock.now_ns() + lead.as_nanos() as u64;
-        let window = start_ns + load.warmup.as_ns()..start_ns + load.warmup.as_ns() + load.duration.as_ns();
+        let from_ns = start_ns + load.warmup.as_ns();
+        let window = from_ns..if load.is_open_ended() { u64::MAX } else { from_ns + load.duration.as_ns() };
         for mut tally in self.threads.iter().map(|thread| thread.tally()) {
             (tally.window, tally.histograms) = Default::default();
         }
@@ -58,10 +55,14 @@ impl Generator {
         let sending = async {
             let Some(steps) = &load.steps else {
                 self.sleep_until(start_ns).await;
-                return self.send(first..u64::MAX >> 8, None, Pacing::FlatOut).await;
+                match load.most_messages {
+                    Some(messages) => self.send(first..first + messages, None, Pacing::Counted).await,
+                    None => self.send(first..u64::MAX >> 8, None, Pacing::FlatOut).await,
+                }
+                return self.cut_short();
             };
             let pace = Arc::new(Pace::new(start_ns, load.warmup, steps, load.arrivals));
-            let messages = first..first + pace.due_before(u64::MAX);
+            let messages = first..first + pace.due_before(u64::MAX).min(load.most_messages.unwrap_or(u64::MAX));
             self.next_message.set(messages.end);
             self.send(messages, Some(pace), Pacing::Planned { catch_up_ns: load.catch_up.as_ns() }).await;
         };
@@ -99,9 +100,9 @@ impl Generator {
 
     async fn watch_own_cost(&self) {
         self.sleep_until(self.shared.window().start).await;
-        let (cpu, busy): (_, Vec<_>) = (process_cpu(), self.threads.iter().map(|thread| thread.busy()).collect());
+        let (cpu, busy): (_, Vec<_>) = (own_cpu(), self.threads.iter().map(|thread| thread.busy()).collect());
         self.window_ends().await;
-        self.threads[0].tally().window.generator_cpu_ns = (process_cpu() - cpu).as_nanos() as u64;
+        self.threads[0].tally().window.generator_cpu_ns = (own_cpu() - cpu).as_nanos() as u64;
         for (thread, before) in self.threads.iter().zip(busy) {
             thread.tally().window.busy_ns = thread.busy().saturating_sub(before).as_nanos() as u64;
         }
@@ -127,7 +128,7 @@ impl Generator {
         let connections = self.consumers.borrow().len();
         let mut dropped = 0;
         for (index, absence) in Absence::all(storm, at_ns, connections) {
-            drop(self.consumers.borrow()[index].order(ConsumerOrder::Storm(absence)));
+            self.consumers.borrow()[index].order(ConsumerOrder::Storm(absence));
             dropped += 1;
         }
         while self.counters().storm_returned < dropped {

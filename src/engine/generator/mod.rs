@@ -11,15 +11,19 @@ use tokio::sync::SetOnce;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::batching::Batching;
 use super::listeners::Listeners;
 use super::running::{Clients, close};
 use super::thread::LoadThread;
 use super::timer::Clock;
-use crate::client::{self, ClientOrder, Consumers, Counters, Drain, Publisher, Report, Shared, Source, Tally};
+use crate::client::{self, ClientOrder, Consumers, Counters, Drain, Head, Publisher, Report, Shared, Source, Tally};
 use crate::error::{Error, Result};
 use crate::scenario::Load;
 use crate::topology::{Share, Topology};
+use crate::transport::ARRIVALS_ARE_STAMPED;
 
+/// With this in the environment a thread wakes for everything that arrives. The benchmark holds latency against that.
+const WAKE_AT_ONCE: &str = "QUEUECOST_WAKE_AT_ONCE";
 /// Several times below what a thread can carry. Fewer threads mean fewer wake-ups.
 const MESSAGES_PER_THREAD_PER_S: f64 = 10_000.0;
 const BYTES_LIKE_ONE_MESSAGE: f64 = 16_384.0;
@@ -60,13 +64,18 @@ impl Generator {
         let weight = topology.copies() as f64 * (1.0 + topology.mean_message_bytes() / BYTES_LIKE_ONE_MESSAGE);
         let threads = rate.map_or(f64::MAX, |rate| rate * weight / f64::from(share.count) / MESSAGES_PER_THREAD_PER_S);
         let threads = (threads.ceil() as usize).clamp(1, cores);
+        let paced = unbounded || rate.is_some();
+        let batches = ARRIVALS_ARE_STAMPED && std::env::var_os(WAKE_AT_ONCE).is_none();
+        let batching = if batches { Batching::new(&topology, paced, threads) } else { Batching::default() };
         let (clock, stop) = (Clock(epoch), CancellationToken::new());
         Ok(Self {
             listeners,
             share,
             clock,
             _stop_threads: stop.clone().drop_guard(),
-            threads: (0..threads).map(|_| LoadThread::start(clock, stop.clone())).collect::<Result<_>>()?,
+            threads: (0..threads)
+                .map(|_| LoadThread::start(clock, batching.clone(), stop.clone()))
+                .collect::<Result<_>>()?,
             trouble: Arc::default(),
             client_orders: client::divide(&topology, share).into_iter().map(Arc::new).collect(),
             publishers: RefCell::default(),
@@ -139,6 +148,11 @@ impl Generator {
         let counters = self.counters();
         self.threads.iter().for_each(|thread| thread.tally().counters.oldest_ns = 0);
         counters
+    }
+
+    /// Whether this is a message that no consumer has settled.
+    pub fn awaits(&self, head: &Head) -> bool {
+        self.shared.awaits(head)
     }
 
     pub fn report(&self) -> Report {

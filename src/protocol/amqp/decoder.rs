@@ -16,18 +16,23 @@ const HAS_REPLY_TO: u8 = 0b10;
 
 /// Reads `basic.deliver` in place. The library would allocate its three names for every message.
 fn parse_delivery(arguments: &[u8]) -> Option<Delivery> {
-    let (_consumer, rest) = split_name(arguments)?;
+    let (consumer, rest) = split_name(arguments)?;
     let (tag, rest) = rest.split_first_chunk()?;
     let (flags, rest) = rest.split_first()?;
     let (exchange, rest) = split_name(rest)?;
     let (key, _) = split_name(rest)?;
     Some(Delivery {
         tag: u64::from_be_bytes(*tag),
+        consumer: number(consumer).unwrap_or(0),
         redelivered: flags & 1 == 1,
         by_default_exchange: exchange.is_empty(),
-        key_number: str::from_utf8(key).ok().and_then(|key| key.parse().ok()),
+        key_number: number(key),
         reply_to: None,
     })
+}
+
+fn number<T: std::str::FromStr>(name: &[u8]) -> Option<T> {
+    name.first().filter(|first| first.is_ascii_digit()).and_then(|_| str::from_utf8(name).ok()?.parse().ok())
 }
 
 /// A short string, and what follows it.
@@ -188,6 +193,7 @@ mod tests {
         for (index, body) in bodies.iter().enumerate() {
             let channel = 1 + index as u16 % 3;
             let delivery = Delivery {
+                consumer: 0,
                 tag: u64::MAX - index as u64,
                 redelivered: body.len() % 2 == 0,
                 by_default_exchange: body.len() % 3 == 0,

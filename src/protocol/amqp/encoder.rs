@@ -19,7 +19,8 @@ fn basic_frame(channel: u16, method: basic::AMQPMethod) -> Vec<u8> {
 
 /// The frames that open every message to one exchange.
 struct Publication {
-    flags: (u16, bool, bool),
+    /// Whether they are persistent, are mandatory and have a priority.
+    flags: (bool, bool, bool),
     exchange: String,
     reply_to: Option<String>,
     /// `basic.publish` with an empty key: it ends in the key's length, the flags and the end marker.
@@ -29,17 +30,18 @@ struct Publication {
 
 impl Publication {
     fn fits(&self, message: &Publish) -> bool {
-        self.flags == (message.channel, message.persistent, message.mandatory)
+        self.flags == (message.persistent, message.mandatory, message.priority.is_some())
             && (self.exchange.as_str(), self.reply_to.as_deref()) == (message.exchange, message.reply_to)
     }
 
-    fn new(&Publish { channel, exchange, persistent, mandatory, reply_to, .. }: &Publish) -> Self {
+    fn new(&Publish { channel, exchange, persistent, mandatory, priority, reply_to, .. }: &Publish) -> Self {
         let publish = basic::Publish { exchange: exchange.into(), routing_key: "".into(), mandatory, immediate: false };
         let properties = BasicProperties::default().with_delivery_mode(if persistent { 2 } else { 1 });
+        let properties = priority.into_iter().fold(properties, BasicProperties::with_priority);
         let properties = reply_to.into_iter().fold(properties, |all, address| all.with_reply_to(address.into()));
         let header = AMQPContentHeader { class_id: basic::CLASS_ID, body_size: 0, properties };
         Self {
-            flags: (channel, persistent, mandatory),
+            flags: (persistent, mandatory, priority.is_some()),
             exchange: exchange.to_owned(),
             reply_to: reply_to.map(str::to_owned),
             method: basic_frame(channel, basic::AMQPMethod::Publish(publish)),
@@ -93,7 +95,7 @@ impl Encoder {
     }
 
     pub fn publish(&mut self, message: &Publish) {
-        let Publish { channel, key, head, size, .. } = *message;
+        let Publish { channel, key, head, size, priority, .. } = *message;
         self.last_publication.take_if(|last| !last.fits(message));
         let publication = self.last_publication.get_or_insert_with(|| Publication::new(message).into());
         let output = &mut self.output;
@@ -102,10 +104,16 @@ impl Encoder {
         let frame = copy(&mut output.bytes, &[before_key, key, after_key]);
         let payload = (frame.len() - FRAME_OVERHEAD) as u32;
         frame[before_key.len() - 1] = key.len() as u8;
+        frame[1..3].copy_from_slice(&channel.to_be_bytes());
         frame[3..FRAME_HEADER_SIZE].copy_from_slice(&payload.to_be_bytes());
         // The class id and the weight come first.
         let header = copy(&mut output.bytes, &[&publication.header]);
         header[FRAME_HEADER_SIZE + 4..][..8].copy_from_slice(&(size as u64).to_be_bytes());
+        header[1..3].copy_from_slice(&channel.to_be_bytes());
+        if let Some(priority) = priority {
+            // After the size come the flags and the delivery mode.
+            header[FRAME_HEADER_SIZE + 15] = priority;
+        }
 
         let (mut left, mut head) = (size.max(HEAD_BYTES), &head[..]);
         while left > 0 {
@@ -138,7 +146,7 @@ mod tests {
             let (mut encoder, mut expected) = (Encoder { frame_bytes, ..Encoder::default() }, Vec::new());
             for (key, size, head, tag) in messages {
                 let (mandatory, reply_to) = (tag % 3 == 0, (tag % 5 < 2).then_some("caller"));
-                encoder.publish(&Publish { channel, exchange: "out", key: key.as_bytes(), persistent: true, mandatory, reply_to, head: &head, size });
+                encoder.publish(&Publish { channel, exchange: "out", key: key.as_bytes(), persistent: true, mandatory, priority: None, reply_to, head: &head, size });
                 encoder.ack(channel, tag, tag % 2 == 0);
 
                 let publish = basic::Publish { exchange: "out".into(), routing_key: key.into(), mandatory, immediate: false };

@@ -13,7 +13,7 @@ use super::contract::Protocol;
 use super::output::Output;
 use crate::client::{self, Closure, Command, Event};
 use crate::error::{Error, Result};
-use crate::topology::Queue;
+use crate::topology::{Binding, Queue};
 use crate::transport::Endpoint;
 pub use arguments::field_table;
 use decoder::{Decoder, Incoming, NotAmqp};
@@ -53,13 +53,12 @@ fn closed_by_broker(close: &connection::Close) -> Error {
     }
 }
 
-/// A queue that is `own` is exclusive, and goes with its consumer.
-fn declaration(queue: &Queue, own: bool) -> AMQPClass {
+fn declaration(queue: &Queue) -> AMQPClass {
     AMQPClass::Queue(queue::AMQPMethod::Declare(queue::Declare {
         queue: queue.name.as_str().into(),
         durable: queue.durable,
-        exclusive: own,
-        auto_delete: own,
+        exclusive: queue.exclusive,
+        auto_delete: queue.auto_delete,
         arguments: field_table(&queue.arguments),
         ..Default::default()
     }))
@@ -153,6 +152,7 @@ impl State {
             | Ack { channel, .. }
             | Reject { channel, .. }
             | DeclareQueue { channel, .. }
+            | Bind { channel, .. }
             | DeleteQueue { channel, .. }
                 if self.channel(channel) != Channel::Open =>
             {
@@ -176,15 +176,22 @@ impl State {
                 }
                 encoder.basic(channel, basic::AMQPMethod::Qos(basic::Qos { prefetch_count, global: false }));
             }
-            Subscribe { channel, queue, auto_ack: no_ack, from_start } => {
+            Subscribe { channel, queue, auto_ack: no_ack, from_start, number } => {
                 let offset = from_start.then(|| ("x-stream-offset".to_owned(), "first".into()));
                 let arguments = field_table(&Map::from_iter(offset));
-                let consume = basic::Consume { queue: queue.into(), no_ack, arguments, ..Default::default() };
+                let consumer_tag = number.map(|number| number.to_string()).unwrap_or_default().into();
+                let consume =
+                    basic::Consume { queue: queue.into(), consumer_tag, no_ack, arguments, ..Default::default() };
                 encoder.basic(channel, basic::AMQPMethod::Consume(consume));
             }
-            DeclareQueue { channel, queue } => encoder.method(channel, declaration(queue, false)),
+            DeclareQueue { channel, queue } => encoder.method(channel, declaration(queue)),
+            Bind { channel, binding: Binding { queue, exchange, key } } => {
+                let [queue, exchange, routing_key] = [queue, exchange, key].map(|name| name.as_str().into());
+                let bind = queue::Bind { queue, exchange, routing_key, ..Default::default() };
+                encoder.method(channel, AMQPClass::Queue(queue::AMQPMethod::Bind(bind)));
+            }
             OpenReplyQueue { channel, queue } => {
-                encoder.method(channel, declaration(queue, true));
+                encoder.method(channel, declaration(queue));
                 let (queue, consumer_tag) = (queue.name.as_str().into(), queue.name.as_str().into());
                 let consume = basic::Consume { queue, consumer_tag, no_ack: true, ..Default::default() };
                 encoder.basic(channel, basic::AMQPMethod::Consume(consume));

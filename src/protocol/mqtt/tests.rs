@@ -48,7 +48,17 @@ fn message(version: Version, id: Option<u16>, topic: &str, body: Vec<u8>) -> Vec
 
 fn publish(mqtt: &mut Mqtt, key: &str, head: &Head, size: usize) {
     let (channel, exchange, key, persistent, mandatory, reply_to) = (1, "", key.as_bytes(), true, true, None);
-    mqtt.encode(Command::Publish(Publish { channel, exchange, key, persistent, mandatory, reply_to, head, size }));
+    mqtt.encode(Command::Publish(Publish {
+        channel,
+        exchange,
+        key,
+        persistent,
+        mandatory,
+        priority: None,
+        reply_to,
+        head,
+        size,
+    }));
 }
 
 proptest! {

@@ -1,4 +1,4 @@
-//! Latency on a log axis: by percentile, and against the rates that a search tried.
+//! Latency on a log axis: by percentile, and against the values that a search tried.
 
 use itertools::Itertools;
 
@@ -6,6 +6,7 @@ use super::axis::Axis;
 use super::block::{Block, by_scenario};
 use super::chart::{Chart, Line, Mark, Rule, xs, ys};
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
+use crate::report::search;
 use crate::report::{format, headline};
 use crate::results::{Histogram, Metric, Percentile, Search, Timing, Trial, Unit};
 
@@ -62,7 +63,7 @@ fn curve(index: usize, scenario: &ScenarioRuns, timing: Timing) -> Option<Line> 
     })
 }
 
-pub fn against_rate(comparison: &Comparison) -> Vec<Block> {
+pub fn against_value(comparison: &Comparison) -> Vec<Block> {
     by_scenario("Each mark is one trial. A hollow one did not hold.", comparison, searches)
 }
 
@@ -73,23 +74,30 @@ fn searches(scenarios: &[ScenarioRuns]) -> Vec<Chart> {
         };
         scenarios.iter().enumerate().filter_map(line).collect()
     };
-    let chart = |title, y, lines: Vec<Line>| {
-        Chart::new(title, "messages offered a second", Axis::linear(xs(&lines), Unit::PerSecond), y, lines)
+    let Some(first) = scenarios.iter().find_map(|scenario| scenario.typical().search.as_ref()) else {
+        return Vec::new();
     };
-    let target = scenarios.iter().find_map(|scenario| Some(scenario.typical().search.as_ref()?.target_p99_ms));
+    let chart = |what: &str, y, lines: Vec<Line>| {
+        let x = Axis::linear(xs(&lines), search::unit(first));
+        Chart::new(format!("{what} against {}", first.key), &first.key, x, y, lines)
+    };
+    let target = first.target_p99_ms;
     let rules = Vec::from_iter(target.map(|y| Rule { label: format!("target {}", format::value(y, MS)), y }));
     let latency = lines(|trial| trial.p99_ms, MS);
-    let latency = chart("Latency p99 against rate", Axis::logarithmic(ys(&latency).chain(target), MS), latency);
+    let latency = chart("Latency p99", Axis::logarithmic(ys(&latency).chain(target), MS), latency);
     let acked = lines(|trial| Some(trial.acked_per_s), Unit::PerSecond);
-    let acked = chart("Messages acked a second against rate", Axis::linear(ys(&acked), Unit::PerSecond), acked);
-    latency.map(|chart| Chart { rules, ..chart }).into_iter().chain(acked).collect()
+    let acked = chart("Messages acked a second", Axis::linear(ys(&acked), Unit::PerSecond), acked);
+    let memory = lines(|trial| trial.steady_memory_bytes, Unit::Bytes);
+    let memory = chart("Steady memory", Axis::linear(ys(&memory), Unit::Bytes), memory);
+    memory.into_iter().chain(latency.map(|chart| Chart { rules, ..chart })).chain(acked).collect()
 }
 
 fn trials(search: &Search, read: fn(&Trial) -> Option<f64>, unit: Unit) -> Vec<Mark> {
     let mark = |trial: &Trial| {
         let value = read(trial)?;
-        let tooltip = format!("at {}: {}", format::rate(trial.rate_per_s), format::value(value, unit));
-        Some(Mark { hollow: trial.failed.is_some(), ..Mark::new((trial.rate_per_s, value), tooltip) })
+        let tooltip =
+            format!("at {}: {}", format::value(trial.value, search::unit(search)), format::value(value, unit));
+        Some(Mark { hollow: trial.failed.is_some(), ..Mark::new((trial.value, value), tooltip) })
     };
     search.trials.iter().filter_map(mark).sorted_by(|a, b| a.at.0.total_cmp(&b.at.0)).collect()
 }

@@ -7,6 +7,7 @@ mod forecast;
 mod glance;
 mod latency;
 mod memory;
+mod savings;
 mod settings;
 mod sweep;
 mod table;
@@ -19,10 +20,11 @@ use itertools::{Itertools, chain};
 use super::document::Document;
 use super::memory::COSTS;
 use super::table::{Table, Tone};
-use super::{details, format, headline, plan, verdicts};
+use super::{advice, details, format, headline, plan, search, verdicts};
 use crate::analysis::Analysis;
 use crate::error::{Context, Result};
 use block::{Block, tables};
+use savings::Savings;
 
 /// A title names no more scenarios than this.
 const MOST_NAMED: usize = 3;
@@ -33,6 +35,7 @@ struct Page {
     title: String,
     started_at: String,
     document: Document,
+    savings: Option<Savings>,
     /// Each one's title and blocks.
     sections: Vec<(&'static str, Vec<Block>)>,
 }
@@ -68,7 +71,8 @@ impl Page {
 pub fn render(analysis: &Analysis) -> Result<String> {
     let started_at = to_the_minute(&analysis.results.started_at);
     let document = Document::of(analysis);
-    let page = Page { title: title(analysis), started_at, document, sections: sections(analysis) };
+    let savings = analysis.advice.as_ref().and_then(Savings::of);
+    let page = Page { title: title(analysis), started_at, document, savings, sections: sections(analysis) };
     page.render().cannot("draw report.html")
 }
 
@@ -87,6 +91,7 @@ fn sections(analysis: &Analysis) -> Vec<(&'static str, Vec<Block>)> {
     });
     let figures = match (planned, comparison.scenarios.len()) {
         (Some(_), _) => "Sizes measured",
+        _ if analysis.advice.is_some() => "The runs behind it",
         (None, 2..) => "Comparison",
         (None, _) => "Figures",
     };
@@ -94,10 +99,11 @@ fn sections(analysis: &Analysis) -> Vec<(&'static str, Vec<Block>)> {
     let glance = glance::block(comparison).filter(|_| planned.is_none());
     let checkpoints = COSTS.into_iter().filter_map(|(gauge, _)| details::checkpoints(comparison, gauge));
     let sections = [
+        ("The alternatives", tables(analysis.advice.iter().flat_map(advice::tables))),
         ("Plan", plan.unwrap_or_default()),
         (figures, chain(glance, tables(chain(main_table, details::backlog(comparison)))).collect()),
         ("Verdicts", tables(verdicts::tables(analysis))),
-        ("Search", chain(latency::against_rate(comparison), tables(details::trials(comparison))).collect()),
+        ("Search", chain(latency::against_value(comparison), tables(search::trials(comparison))).collect()),
         ("Sweeps", sweep::blocks(comparison, planned.is_some())),
         ("Over time", timeline::blocks(comparison)),
         ("Where the memory went", memory::blocks(comparison)),
@@ -119,6 +125,7 @@ fn title(analysis: &Analysis) -> String {
         many => format::counted(many as u64, "scenario"),
     };
     match &analysis.results.plan {
+        _ if let Some(question) = &analysis.results.advice => format!("What to do about {}", question.design),
         Some(request) => format!("Capacity plan for {}: {names}", format::counted(request.clients, "client")),
         None => format!("What {names} {cost} RabbitMQ"),
     }

@@ -31,6 +31,8 @@ pub fn csv(plan: &Plan) -> Vec<u8> {
         push("provision.memory_bytes", [provision.memory_bytes, None, None]);
         push("provision.watermark_bytes", [provision.watermark_bytes, None, None]);
         push("provision.file_descriptors", [provision.file_descriptors, None, None]);
+        push("provision.cores", [provision.cores, None, None]);
+        push("provision.disk_bytes", [provision.disk_bytes, None, None]);
     }
     csv::encode(records)
 }

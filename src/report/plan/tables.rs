@@ -46,6 +46,13 @@ fn predicted(plan: &Plan) -> Table {
     }
     let cells = sizings().flat_map(|sizing| predicted_cells(watched(sizing).map(|limit| &limit.peak), Unit::Bytes));
     table.push_measured(Tone::Plain, "Memory that one node's alarm watches", cells);
+    let disk = Metric::Gauge(Scope::Largest, Gauge::DiskUsedBytes);
+    for (name, metric) in
+        [("CPU under the load, of one core", Metric::Figure(Figure::BrokerCpu)), ("Data on disk", disk)]
+    {
+        let cells = sizings().flat_map(|sizing| predicted_cells(sizing.forecasts.get(&metric), metric.unit()));
+        table.push_measured(Tone::Plain, name, cells);
+    }
     let gateways = [("memory (RSS)", Figure::GatewayPeakRss), ("file descriptors", Figure::GatewayFileDescriptors)];
     for (name, metric) in gateways.map(|(name, figure)| (name, Metric::Figure(figure))) {
         let cells = sizings().flat_map(|sizing| predicted_cells(sizing.forecasts.get(&metric), metric.unit()));
@@ -58,7 +65,7 @@ fn predicted(plan: &Plan) -> Table {
     }
     table.note(
         "Steady is the most that the node reaches if the load goes on for hours. An interval covers that estimate, \
-         the noise between runs and a gentle curve beyond the sizes measured. CPU and disk are not predicted.",
+         the noise between runs and a gentle curve beyond the sizes measured.",
     );
     table.notes.extend(clustered(plan).then(|| "A cluster's use is summed over its nodes.".to_owned()));
     table
@@ -89,6 +96,8 @@ fn provision(plan: &Plan) -> Table {
     table.push_measured(Tone::Headline, "RAM", nodes().map(|node| node.memory_bytes.map(gibibytes)));
     table.push_measured(Tone::Headline, "Memory watermark", nodes().map(|node| node.watermark_bytes.map(bytes)));
     table.push_measured(Tone::Headline, "ulimit -n", nodes().map(|node| Some(node.file_descriptors?.to_string())));
+    table.push_measured(Tone::Headline, "Cores", nodes().map(|node| Some(node.cores?.to_string())));
+    table.push_measured(Tone::Headline, "Disk", nodes().map(|node| node.disk_bytes.map(gibibytes)));
     table
 }
 

@@ -7,7 +7,7 @@ use crate::analysis::capacity::{Caution, Limit, Plan, Provision, Sizing, TRUSTED
 use crate::analysis::fit::Prediction;
 use crate::report::format::{self, bytes, counted, list, rate};
 use crate::report::memory;
-use crate::results::Unit;
+use crate::results::{Phase, Unit};
 
 /// What the plan rests on, a paragraph for each scenario, and last what to provision.
 pub fn paragraphs(plan: &Plan) -> Vec<String> {
@@ -63,7 +63,17 @@ fn steady(sizing: &Sizing) -> Option<String> {
         let node = if sizing.nodes > 1 { " on the busiest node" } else { "" };
         format!(", and what the alarm watches{node} {}", predicted(limit.peak.prediction))
     });
-    Some(format!("Its memory reaches about {}{}.", predicted(sizing.steady()?.prediction), watched.unwrap_or_default()))
+    let when = match sizing.worst_phase? {
+        Phase::Declared => "declaring the queues",
+        Phase::Backlog => "holding the backlog",
+        Phase::Connected => "connecting the clients",
+        Phase::Loaded if sizing.has_storm => "the load with its storm, after hours",
+        Phase::Loaded => "the load, after hours",
+        Phase::Drained => "draining the queues",
+        _ => "deleting the queues",
+    };
+    let (memory, watched) = (predicted(sizing.steady()?.prediction), watched.unwrap_or_default());
+    Some(format!("Its memory reaches about {memory}{watched}. The worst phase is {when}."))
 }
 
 fn first_limit(sizing: &Sizing) -> Option<String> {
@@ -92,13 +102,15 @@ fn unknown(sizing: &Sizing) -> Option<String> {
 
 fn provision(sizing: &Sizing) -> Option<String> {
     let Provision { memory_bytes, watermark_bytes, watermark, .. } = sizing.provision;
-    let memory = memory_bytes.map(gibibytes).zip(watermark_bytes.map(bytes)).map(|(memory, alarm)| {
-        format!("{memory} of RAM, with vm_memory_high_watermark.relative = {watermark} ({alarm}),")
-    });
+    let memory = memory_bytes.map(|bytes| format!("{} of RAM", gibibytes(bytes)));
+    let alarm = watermark_bytes
+        .map(|alarm| format!(" That is with vm_memory_high_watermark.relative = {watermark} ({}).", bytes(alarm)));
     let descriptors = sizing.provision.file_descriptors.map(|count| format!("ulimit -n {count}"));
-    let needs = list(chain(memory, descriptors));
+    let cores = sizing.provision.cores.map(|cores| counted(cores as u64, "core"));
+    let disk = sizing.provision.disk_bytes.map(|bytes| format!("{} of disk", gibibytes(bytes)));
+    let needs = list(chain!(memory, descriptors, cores, disk));
     let each = if sizing.nodes > 1 { format!(" for each of the {} nodes", sizing.nodes) } else { String::new() };
-    (!needs.is_empty()).then(|| format!("Provision at least {needs}{each}."))
+    (!needs.is_empty()).then(|| format!("Provision at least {needs}{each}.{}", alarm.unwrap_or_default()))
 }
 
 fn basis(sizing: &Sizing) -> String {
@@ -128,11 +140,12 @@ fn basis(sizing: &Sizing) -> String {
 }
 
 fn headroom(sizing: &Sizing) -> String {
-    let memory = format::value(sizing.provision.memory_headroom * 100.0, Unit::Percent);
-    let descriptors = format::value(sizing.provision.file_descriptor_headroom * 100.0, Unit::Percent);
+    let Provision { memory_headroom, file_descriptor_headroom, cpu_headroom, disk_headroom, .. } = sizing.provision;
+    let [memory, descriptors, cpu, disk] = [memory_headroom, file_descriptor_headroom, cpu_headroom, disk_headroom]
+        .map(|share| format::value(share * 100.0, Unit::Percent));
     format!(
-        "What to provision is the top of the interval plus headroom: {memory} below the memory watermark, and \
-         {descriptors} for descriptors."
+        "What to provision is the top of the interval plus headroom: {memory} below the memory watermark, \
+         {descriptors} for descriptors, {cpu} for CPU and {disk} for disk, with the watermark's worth kept free."
     )
 }
 
@@ -175,6 +188,10 @@ fn caution(caution: &Caution, clients: u64) -> String {
         Caution::AbsoluteWatermark => "The scenario sets an absolute memory watermark, which more memory does not \
                                        move. Raise or remove it on the node that you provision."
             .to_owned(),
+        Caution::StreamsGrow => {
+            "A stream keeps all that it is sent, so its disk is its rate times its retention, and is not predicted."
+                .to_owned()
+        }
         Caution::ErlangPorts { limit } => format!(
             "Each connection takes an Erlang port, and a node has {} by default. Raise ERL_MAX_PORTS with the ulimit.",
             format::count(*limit)

@@ -30,6 +30,8 @@ const GROWING_SHARE: f64 = 0.01;
 /// RSS, summed over a cluster's nodes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Steady {
+    /// The one that is taken to go on.
+    pub phase: Phase,
     /// The most that was measured under the load.
     pub loaded: f64,
     /// What is still to come: from processes settling, the management plugin's history and the write-ahead log.
@@ -90,6 +92,12 @@ impl Load<'_> {
 
 impl Run {
     pub fn steady(&self) -> Result<Steady, Unsteady> {
+        let steady = self.steady_without_growth()?;
+        self.backlog_growth_per_s().map_or(Ok(steady), |per_s| Err(Unsteady::BacklogGrows { per_s }))
+    }
+
+    /// As if the backlog stayed as it was at the end of the load.
+    pub fn steady_without_growth(&self) -> Result<Steady, Unsteady> {
         let rss = Gauge::MemoryRssBytes;
         let fullest = self.checkpoints.iter().rfind(|checkpoint| checkpoint.phase <= Phase::Loaded);
         let phase = fullest.map(|checkpoint| checkpoint.phase).filter(|phase| *phase > Phase::Baseline);
@@ -116,13 +124,23 @@ impl Run {
         let bytes = peak.max(loaded + to_come);
         let low = peak.max(loaded + to_come - margin - unread - spare);
         let high = peak.max(loaded + to_come + margin + unread);
-        Ok(Steady { loaded, settling, history, log, bytes, low, high })
+        Ok(Steady { phase, loaded, settling, history, log, bytes, low, high })
     }
 
-    /// What the alarm watches grows in step with RSS. On one node that watches RSS, this is the steady figure itself.
+    /// The most RSS in one phase. The phase that goes on for hours has what is still to come.
+    pub fn steady_in(&self, phase: Phase) -> Option<f64> {
+        let (steady, peak) = (self.steady().ok()?, self.peak_in(Gauge::MemoryRssBytes, |it| it == phase));
+        let lasting = if steady.phase == phase { steady.loaded + steady.to_come() } else { 0.0 };
+        peak.filter(|_| self.counts_towards_peak(phase)).map(|peak| peak.max(lasting).round())
+    }
+
+    /// What the alarm watches grows in step with RSS. On one node that watches RSS, it is that RSS.
+    pub fn on_busiest_node(&self, gauge: Gauge, rss_bytes: f64) -> Option<f64> {
+        Some((rss_bytes * (self.peak_on_busiest_node(gauge)? / self.peak(Gauge::MemoryRssBytes)?)).round())
+    }
+
     pub fn steady_on_busiest_node(&self, gauge: Gauge) -> Option<f64> {
-        let share = self.peak_on_busiest_node(gauge)? / self.peak(Gauge::MemoryRssBytes)?;
-        Some((share * self.steady().ok()?.bytes).round())
+        self.on_busiest_node(gauge, self.steady().ok()?.bytes)
     }
 
     /// The broker gives one depth for all groups. Each has a part of it by Little's law, and by what it left behind.
@@ -135,6 +153,29 @@ impl Run {
         let total: f64 = self.parts().iter().map(weight).sum();
         let per_queue = |group: &Run| depth * weight(group) / total / group.shape.queues.max(1) as f64;
         self.parts().iter().map(|group| Traffic { group, depth_per_queue: per_queue(group) }).collect()
+    }
+
+    /// The median of a quarter of the load, counted from 0. Neither a stall nor a limit that was reached early moves it.
+    fn depth_in_quarter(&self, quarter: f64) -> Option<f64> {
+        let (end_s, length_s) = (self.checkpoint(Phase::Loaded)?.elapsed_s, self.figure_or_0(Figure::LoadTime));
+        let within = end_s - length_s * (1.0 - quarter / 4.0)..end_s - length_s * (0.75 - quarter / 4.0);
+        let samples = self.series.samples().filter(|sample| sample[0].phase == Phase::Loaded);
+        let samples = samples.filter(|sample| within.contains(&sample[0].elapsed_s));
+        let mut depths: Vec<f64> = samples.filter_map(|sample| Series::gauge(sample, Gauge::QueueDepth)).collect();
+        depths.sort_by(f64::total_cmp);
+        depths.get(depths.len() / 2).copied()
+    }
+
+    fn backlog_growth_per_s(&self) -> Option<f64> {
+        let quarter_s = self.figure_or_0(Figure::LoadTime) / 4.0;
+        let sent = |group: &Run| group.figure_or_0(Figure::PublishedRate) * quarter_s;
+        // A stream keeps all that it is sent, on disk.
+        let (streams, queues): (Vec<&Run>, Vec<_>) =
+            self.parts().iter().partition(|group| group.queue_type() == "stream");
+        let in_streams: f64 = streams.into_iter().map(sent).sum();
+        let least_sent = queues.into_iter().map(sent).filter(|sent| *sent > 0.0).reduce(f64::min)?;
+        let gain = self.depth_in_quarter(3.0)? - self.depth_in_quarter(2.0)? - in_streams;
+        (gain > GROWING_SHARE * least_sent + sent(self).sqrt()).then_some(gain / quarter_s)
     }
 
     fn steady_load(&self) -> Result<Load<'_>, Unsteady> {
@@ -152,27 +193,7 @@ impl Run {
             return Err(Unsteady::QueuesPileUp);
         }
 
-        // The median of a quarter is moved by neither a stall nor a limit that was reached early.
-        let depth_in = |quarter: f64| {
-            let within = end_s - length_s * (1.0 - quarter / 4.0)..end_s - length_s * (0.75 - quarter / 4.0);
-            let samples = self.series.samples().filter(|sample| sample[0].phase == Phase::Loaded);
-            let samples = samples.filter(|sample| within.contains(&sample[0].elapsed_s));
-            let mut depths: Vec<f64> = samples.filter_map(|sample| Series::gauge(sample, Gauge::QueueDepth)).collect();
-            depths.sort_by(f64::total_cmp);
-            depths.get(depths.len() / 2).copied()
-        };
-        let (before, last) = (depth_in(2.0), depth_in(3.0));
-        let sent = |group: &Run| group.figure_or_0(Figure::PublishedRate) * length_s / 4.0;
-        // A stream keeps all that it is sent, on disk.
-        let (streams, queues): (Vec<&Run>, Vec<_>) =
-            self.parts().iter().partition(|group| group.queue_type() == "stream");
-        let in_streams: f64 = streams.into_iter().map(sent).sum();
-        let least_sent = queues.iter().copied().map(sent).filter(|sent| *sent > 0.0).reduce(f64::min);
-        if let Some(gain) = last.zip(before).map(|(last, before)| last - before - in_streams)
-            && least_sent.is_some_and(|least| gain > GROWING_SHARE * least + sent(self).sqrt())
-        {
-            return Err(Unsteady::BacklogGrows { per_s: gain / (length_s / 4.0) });
-        }
+        let last = self.depth_in_quarter(3.0);
         let others = self.gauge(Phase::Baseline, Gauge::QueueDepth).unwrap_or(0.0);
         Ok(Load {
             age_s: self.span(Phase::Loaded).map_or(length_s, |span| end_s - span.start_s),

@@ -3,7 +3,7 @@
 pub mod accounts;
 mod load;
 mod operations;
-mod search;
+mod rates;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -39,7 +39,7 @@ pub async fn all(setup: Setup<'_>, run: &mut Run, declared: &mut Declared) -> Re
     }
     let traffic = async {
         match (setup.runner.search, setup.groups.iter().map(|group| group.load.clone()).collect::<Option<Vec<_>>>()) {
-            (Some(goal), Some(loads)) => search::search(setup, goal, &loads, &mut run.search).await?.add_to(run),
+            (Some(goal), Some(loads)) => rates::search(setup, goal, &loads, &mut run.search).await?.add_to(run),
             (None, Some(loads)) => load::load(setup, &loads).await?.add_to(run),
             (_, None) => {}
         }
@@ -107,8 +107,9 @@ async fn ramp(setup: Setup<'_>, total: u64, things: &str, cost: Room, step: impl
 }
 
 async fn connect_publishers(setup: Setup<'_>, index: usize) -> Result<Duration> {
-    let publishers = setup.groups[index].publishers.count.into();
-    ramp(setup, publishers, "publishers", Room::connection(1), |part| Step::ConnectPublishers(index, part)).await
+    let publishers = &setup.groups[index].publishers;
+    let (publishers, cost) = (publishers.count.into(), Room::connection(publishers.channels.into()));
+    ramp(setup, publishers, "publishers", cost, |part| Step::ConnectPublishers(index, part)).await
 }
 
 async fn fill(setup: Setup<'_>) -> Result<Measured> {

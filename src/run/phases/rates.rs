@@ -1,4 +1,4 @@
-//! Finds the highest rate that holds a latency target with no growing backlog.
+//! A search's trials of a steady rate, one after another on one broker. Each must hold a p99 with no growing backlog.
 
 use std::time::Duration;
 
@@ -8,48 +8,18 @@ use super::load::load;
 use crate::client::Counters;
 use crate::engine::Generator;
 use crate::error::Result;
-use crate::results::{Bottleneck, Phase, Search, Timing, Trial};
+use crate::results::{Bottleneck, Phase, RATE_KEY, Search, Timing, Trial};
 use crate::run::generators::Step;
-use crate::run::runner::SearchGoal;
+use crate::run::runner::RateGoal;
+use crate::run::search::{Purpose, find_largest};
 use crate::run::setup::{Measured, Setup};
-use crate::scenario::{self, Group, Load, Span};
+use crate::scenario::{self, Group, Load, Scale, Span};
 
 const TRIAL: Span = Span::seconds(4);
 const TRIAL_WARMUP: Span = Span::seconds(1);
 const CONFIRMATION_TIMES_LONGER: u32 = 4;
-const LOWEST_PER_S: f64 = 0.5;
-const HIGHEST_PER_S: f64 = 1e7;
-/// The bracket is narrow enough once its ends are this close.
-const RESOLUTION: f64 = 1.04;
-/// A trial cannot see a backlog that grows by less than this share, so the answer stays further below.
+/// A trial cannot see a backlog that grows by less than this share.
 const GROWTH_SLACK: f64 = 0.005;
-const BACK_OFF: f64 = 0.98;
-/// After a longer run fails, the next is this much slower, and the one after twice as much again.
-const RETREAT: f64 = 0.95;
-const MOST_CONFIRMATIONS: i32 = 5;
-
-/// The rates between which the answer lies. Pure.
-#[derive(Debug, Default)]
-struct Bracket {
-    held: Option<f64>,
-    failed: Option<f64>,
-}
-
-impl Bracket {
-    fn note(&mut self, rate: f64, held: bool) {
-        *if held { &mut self.held } else { &mut self.failed } = Some(rate);
-    }
-
-    /// The next rate to try, unless the bracket is closed or at the end of the scale.
-    fn next(&self, first: f64) -> Option<f64> {
-        match (self.held, self.failed) {
-            (None, None) => Some(first.clamp(LOWEST_PER_S, HIGHEST_PER_S)),
-            (Some(held), None) => (held < HIGHEST_PER_S).then(|| (held * 3.0).min(HIGHEST_PER_S)),
-            (None, Some(failed)) => (failed > LOWEST_PER_S).then(|| (failed / 4.0).max(LOWEST_PER_S)),
-            (Some(held), Some(failed)) => (failed / held > RESOLUTION).then(|| (held * failed).sqrt()),
-        }
-    }
-}
 
 /// What a group's consumers could do if work were all that they did.
 fn consumer_capacity_per_s(group: &Group) -> f64 {
@@ -60,7 +30,7 @@ fn consumer_capacity_per_s(group: &Group) -> f64 {
 
 struct Trials<'a> {
     setup: Setup<'a>,
-    goal: &'a SearchGoal,
+    goal: &'a RateGoal,
     asked: &'a [Load],
     /// Each group's part of the rate that is tried. One that has none keeps its own rate.
     parts: Vec<Option<f64>>,
@@ -69,12 +39,12 @@ struct Trials<'a> {
 /// Notes each trial in `course` as it ends, and returns what the last long one measured.
 pub async fn search(
     setup: Setup<'_>,
-    goal: &SearchGoal,
+    goal: &RateGoal,
     asked: &[Load],
     course: &mut Option<Search>,
 ) -> Result<Measured> {
-    let (target_p99_ms, group) = (goal.p99.as_secs_f64() * 1e3, goal.group.clone());
-    let course = course.insert(Search { target_p99_ms, group, trials: Vec::new(), max_rate_per_s: None, limit: None });
+    let (target_p99_ms, group) = (Some(goal.p99.as_secs_f64() * 1e3), goal.group.clone());
+    let course = course.insert(Search { key: RATE_KEY.to_owned(), target_p99_ms, group, ..Search::default() });
     setup.shares.perform(Step::Drain).await?;
 
     let varied = setup.groups.iter().map(|group| goal.group.is_none() || goal.group == group.name);
@@ -89,42 +59,18 @@ pub async fn search(
         .zip(&parts)
         .filter_map(|(group, part)| Some(consumer_capacity_per_s(group) / 2.0 / (*part)?));
     let (first, length) = (safe.fold(total, f64::min), asked[0].duration.min(TRIAL));
-    let (trials, mut bracket, mut measured) =
-        (Trials { setup, goal, asked, parts }, Bracket::default(), Measured::default());
-
-    while let Some(rate) = bracket.next(first) {
-        bracket.note(rate, trials.holds(rate, length, None, course).await?);
-    }
-    for attempt in (0..MOST_CONFIRMATIONS).take_while(|_| bracket.held.is_some()) {
-        let rate = bracket.held.unwrap_or_default() * BACK_OFF * RETREAT.powi((1 << attempt) - 1);
-        if trials.holds(rate, Span(length.0 * CONFIRMATION_TIMES_LONGER), Some(&mut measured), course).await? {
-            course.max_rate_per_s = Some(rate);
-            break;
+    let (trials, mut measured) = (Trials { setup, goal, asked, parts }, Measured::default());
+    let attempt = async |rate, purpose| match purpose {
+        Purpose::Narrowing => trials.try_rate(rate, length, None).await,
+        Purpose::Confirming => {
+            trials.try_rate(rate, Span(length.0 * CONFIRMATION_TIMES_LONGER), Some(&mut measured)).await
         }
-    }
+    };
+    find_largest(course, Scale::RATE, first, attempt).await?;
     Ok(measured)
 }
 
 impl Trials<'_> {
-    /// A rate that fails is tried once more, so that one stall does not decide the search.
-    async fn holds(
-        &self,
-        rate: f64,
-        duration: Span,
-        mut measured: Option<&mut Measured>,
-        course: &mut Search,
-    ) -> Result<bool> {
-        for _ in 0..2 {
-            let trial = self.try_rate(rate, duration, measured.as_deref_mut()).await?;
-            course.trials.push(trial);
-            if trial.failed.is_none() {
-                return Ok(true);
-            }
-        }
-        course.limit = course.trials.last().and_then(|trial| trial.failed);
-        Ok(false)
-    }
-
     /// The broker is read only for a trial that is `measured`.
     async fn try_rate(&self, rate: f64, duration: Span, measured: Option<&mut Measured>) -> Result<Trial> {
         let (setup, target) = (self.setup, self.goal.p99);
@@ -134,6 +80,7 @@ impl Trials<'_> {
                 warmup: asked.warmup.min(TRIAL_WARMUP).max(Span(2 * target)),
                 duration,
                 steps: Some(vec![scenario::Step { rate, ramp_to: None, duration }]),
+                most_messages: None,
                 arrivals: asked.arrivals,
                 catch_up: Span::seconds(1),
             }
@@ -170,12 +117,14 @@ impl Trials<'_> {
         let varied = each.iter().zip(&self.parts).filter(|(_, part)| part.is_some());
         let worst = |of: fn(&Trial) -> Option<f64>| each.iter().filter_map(of).reduce(f64::max);
         Ok(Trial {
+            value: rate,
             rate_per_s: rate,
             duration_s: each[0].duration_s,
             acked_per_s: varied.map(|(trial, _)| trial.acked_per_s).sum(),
             p50_ms: worst(|trial| trial.p50_ms),
             p99_ms: worst(|trial| trial.p99_ms),
             failed,
+            ..Trial::default()
         })
     }
 }
@@ -221,35 +170,6 @@ impl GroupTrial<'_> {
         };
         let duration_s = self.generator.window_length().as_secs_f64();
         let acked_per_s = if duration_s > 0.0 { tally.window.acked as f64 / duration_s } else { 0.0 };
-        Trial { rate_per_s: rate, duration_s, acked_per_s, p50_ms: quantile_ms(timing, 0.5), p99_ms, failed }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn the_bracket_closes_just_under_any_capacity_in_a_few_trials(capacity_exponent in 0.0..6.0f64, first in 0.0..1e6f64) {
-            let (capacity, mut bracket, mut trials) = (10f64.powf(capacity_exponent), Bracket::default(), 0);
-            while let Some(rate) = bracket.next(first) {
-                bracket.note(rate, rate <= capacity);
-                trials += 1;
-            }
-            prop_assert!(trials <= 22 && bracket.held.is_some_and(|held| held <= capacity && held * RESOLUTION >= capacity));
-        }
-    }
-
-    #[test]
-    fn the_bracket_ends_when_nothing_holds() {
-        let mut bracket = Bracket::default();
-        let tried: Vec<_> =
-            std::iter::from_fn(|| bracket.next(8.0).inspect(|rate| bracket.note(*rate, false))).collect();
-        assert_eq!(tried, [8.0, 2.0, 0.5]);
+        Trial { duration_s, acked_per_s, p50_ms: quantile_ms(timing, 0.5), p99_ms, failed, ..Trial::default() }
     }
 }

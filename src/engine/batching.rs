@@ -1,0 +1,143 @@
+//! When a thread may sleep through what arrives, and read it all at once later. Pure.
+//!
+//! Waking for each delivery and confirm costs more than all the rest. The kernel stamps each arrival, so a late read
+//! changes no latency, as long as a late ack holds nothing up and one read seldom brings several messages.
+
+use crate::client::Counters;
+use crate::scenario::{Ack, QueueType};
+use crate::topology::Topology;
+
+/// A shorter sleep saves too little, and a longer one makes acks later than a real client's.
+const SLEEP_NS: std::ops::RangeInclusive<f64> = 1e6..=2.5e6;
+/// Below this, there is seldom more than one thing to wake for.
+const LEAST_RATE_PER_S: f64 = 300.0;
+const RATE_MEASURED_OVER_NS: u64 = 20_000_000;
+/// A smaller prefetch or window is the limit of its design, and a sleep may use up this part of a larger one.
+const LEAST_WINDOW: u32 = 8;
+const PART_OF_A_WINDOW: f64 = 0.25;
+/// One read has one stamp. At a planned rate, a connection gets this many messages in a sleep on average,
+const MESSAGES_IN_A_READ: f64 = 1.25;
+/// and a read that brings this many shows a queue that is catching up, which keeps the thread awake for a while.
+const BURST: usize = 4;
+const AWAKE_AFTER_BURST_NS: u64 = 20_000_000;
+
+#[derive(Debug, Clone, Default)]
+pub struct Batching {
+    /// How many messages a thread may be delivered, and may publish, for each sleep.
+    most: [f64; 2],
+    paced: bool,
+    /// When it last counted those two, and their counts and rates then.
+    counted_ns: u64,
+    counts: [u64; 2],
+    rates_per_ns: [f64; 2],
+    awake_until_ns: u64,
+}
+
+/// Whether a late read or ack would show in something that is measured.
+fn is_timed_by_its_answers(group: &Topology, paced: bool) -> bool {
+    let (consumers, window) = (&group.consumers, group.publishers.confirm_window);
+    let acknowledges = consumers.ack != Ack::Auto && consumers.per_queue > 0;
+    let small = |window: u32| (1..LEAST_WINDOW).contains(&window);
+    // A classic queue confirms a persistent message as soon as that is acknowledged.
+    let confirms_acks = group.queues.kind == QueueType::Classic && group.queues.durable && group.persistent;
+    let reconnects = group.storm.is_some() || group.churn.is_some() || group.run.outage.is_some();
+    let slow_link = consumers.bandwidth.is_some() || consumers.round_trip.as_ns() > 0;
+    let gives_back = consumers.may_fail() || consumers.crash_after.is_some();
+    (acknowledges && (small(consumers.prefetch.into()) || (paced && confirms_acks && window > 0)))
+        || small(window)
+        || group.reply.is_some()
+        || reconnects
+        || slow_link
+        || gives_back
+}
+
+impl Batching {
+    /// For one of this many threads. The default never sleeps.
+    pub fn new(group: &Topology, paced: bool, threads: usize) -> Self {
+        if is_timed_by_its_answers(group, paced) {
+            return Self::default();
+        }
+        let consumers = &group.consumers;
+        let compete = group.queues.kind != QueueType::Stream && !group.queues.single_active_consumer;
+        let sharing = if compete { consumers.per_queue.max(1) } else { 1 };
+        let of_busiest = group.busiest_queues_share() / group.copies() as f64 / f64::from(sharing);
+        let part_of = |window: u32| if window == 0 { f64::INFINITY } else { PART_OF_A_WINDOW * f64::from(window) };
+        let by_prefetch = part_of(if consumers.ack == Ack::Auto { 0 } else { consumers.prefetch.into() }) / of_busiest;
+        let by_stamps = MESSAGES_IN_A_READ / (of_busiest * f64::from(consumers.per_connection)).min(1.0);
+        let delivered = if paced { by_prefetch.min(by_stamps) } else { by_prefetch };
+        let published = part_of(group.publishers.confirm_window) * f64::from(group.publishers.count.max(1));
+        // Flat out and with no window, only a full socket holds a publisher back, and it must not run empty.
+        let published = if paced || published.is_finite() { published } else { 0.0 };
+        Self { most: [delivered, published].map(|all| all / threads as f64), paced, ..Self::default() }
+    }
+
+    pub fn note_read(&mut self, deliveries: usize, now_ns: u64) {
+        if self.paced && deliveries >= BURST {
+            self.awake_until_ns = now_ns + AWAKE_AFTER_BURST_NS;
+        }
+    }
+
+    /// How long the thread may sleep now. Absent, it is to wake for whatever arrives.
+    pub fn longest_sleep_ns(&mut self, counters: &Counters, now_ns: u64) -> Option<u64> {
+        if let elapsed_ns @ RATE_MEASURED_OVER_NS.. = now_ns - self.counted_ns {
+            let counts = [counters.delivered, counters.published];
+            self.rates_per_ns = [0, 1].map(|kind| (counts[kind] - self.counts[kind]) as f64 / elapsed_ns as f64);
+            (self.counted_ns, self.counts) = (now_ns, counts);
+        }
+        let busy = self.rates_per_ns.iter().any(|rate| rate * 1e9 >= LEAST_RATE_PER_S);
+        let limits = self.most.iter().zip(self.rates_per_ns).map(|(most, rate)| most / rate);
+        let longest_ns = limits.fold(*SLEEP_NS.end(), f64::min);
+        (busy && now_ns >= self.awake_until_ns && SLEEP_NS.contains(&longest_ns)).then_some(longest_ns as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scenario::{Assignment, Overrides, load};
+
+    const SECOND_NS: u64 = 1_000_000_000;
+
+    fn batching(changes: &str, paced: bool) -> Batching {
+        let changes = format!("clients.count=12 queues.layout=per-client messages.persistent=false {changes}");
+        let sets = changes.split_whitespace().map(|change| change.parse::<Assignment>().unwrap()).collect();
+        let workload = load(&["shards-32".to_owned()], &Overrides { sets, sweeps: Vec::new() }).unwrap().remove(0);
+        Batching::new(&Topology::new(&workload.groups[0], None, 1), paced, 1)
+    }
+
+    fn sleep_at(rate: u64, batching: &mut Batching) -> Option<u64> {
+        batching.longest_sleep_ns(&Counters { published: rate, delivered: rate, ..Counters::default() }, SECOND_NS)
+    }
+
+    #[test]
+    fn a_thread_sleeps_only_between_a_trickle_and_a_rate_that_would_blur_the_stamps() {
+        let sleeps = [100, 600, 12_000, 20_000].map(|rate| sleep_at(rate, &mut batching("", true)));
+        assert_eq!(sleeps.map(|ns| ns.map(|ns| (ns + 500) / 1000)), [None, Some(2500), Some(1250), None]);
+    }
+
+    #[test]
+    fn flat_out_a_sleep_uses_a_quarter_of_the_prefetch_at_most() {
+        let sleep = |changes| sleep_at(20_000, &mut batching(changes, false)).map(|ns| (ns + 500) / 1000);
+        assert_eq!(
+            [sleep(""), sleep("queues.layout=single"), sleep("publishers.confirm_window=0")],
+            [Some(1500), None, None]
+        );
+    }
+
+    #[test]
+    fn a_design_that_is_timed_by_its_answers_never_sleeps() {
+        for changes in
+            ["consumers.prefetch=1", "publishers.confirm_window=4", "reply={}", "messages.persistent=true", "churn={}"]
+        {
+            assert_eq!(sleep_at(600, &mut batching(changes, true)), None, "{changes}");
+        }
+    }
+
+    #[test]
+    fn a_queue_that_is_catching_up_keeps_the_thread_awake() {
+        let (mut calm, mut behind) = (batching("", true), batching("", true));
+        calm.note_read(BURST - 1, SECOND_NS - 1);
+        behind.note_read(BURST, SECOND_NS - 1);
+        assert_eq!((sleep_at(600, &mut calm), sleep_at(600, &mut behind)), (Some(2_500_000), None));
+    }
+}
