@@ -5,7 +5,7 @@ INSTALL := .ci/install-package
 CONDA_TOOLS := docker-compose etcd kubernetes-client kubernetes-server
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuecost/tools
 
-.PHONY: run test test-all bench steady lint rabbitmq chromium mosquitto conda-tools
+.PHONY: run test test-all bench steady gate lint rabbitmq chromium mosquitto conda-tools
 
 # The default comparison, or: make run ARGS="ci-smoke --repeat 3"
 run: rabbitmq
@@ -31,11 +31,16 @@ steady: rabbitmq
 	cargo build --release --locked
 	benches/steady.sh target/release/queuecost results/steady $(ARGS)
 
+# How often the gate is right on ci-smoke, in up to 150 minutes. It can be stopped, and goes on where it was.
+gate: rabbitmq
+	cargo build --release --locked
+	benches/gate.sh target/release/queuecost results/gate $(ARGS)
+
 lint:
 	@command -v shellcheck >/dev/null || $(INSTALL) shellcheck
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run $(INSTALL) benches/steady.sh
+	shellcheck .ci/run $(INSTALL) benches/*.sh
 
 # With a conda client, queuecost installs RabbitMQ itself.
 rabbitmq:

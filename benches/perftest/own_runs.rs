@@ -34,7 +34,7 @@ pub fn measure(name: &'static str, queuecost: &Queuecost, repeat: u32) -> Result
         "waking" => awake(""),
         "waking-with-work" => awake("consumers.work=5ms"),
         "waking-prefetch-1" => awake("consumers.prefetch=1 load.rate=max"),
-        "mqtt" => ("consumers.protocol=mqtt mqtt.session=clean", Some(("", None))),
+        "mqtt" => ("messages.persistent=true consumers.protocol=mqtt", Some(("messages.persistent=true", None))),
         _ => ("", None),
     };
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());

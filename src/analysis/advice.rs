@@ -10,7 +10,7 @@ use super::comparison::ScenarioRuns;
 use super::fit::{Fit, Point};
 use super::thresholds;
 use super::verdict::{self, Failure, Reason};
-use crate::results::advice::{Alternative, Question, Stage};
+use crate::results::advice::{Alternative, Effort, Question, Stage};
 use crate::results::{Cost, Figure, Gauge, MIB, Metric, Percentile, Run, Scope, Status, Timing};
 
 /// What alternatives are ranked by.
@@ -221,6 +221,11 @@ impl<'a> Advice<'a> {
     /// Those that could be recommended, the best first.
     pub fn candidates(&self) -> impl Iterator<Item = &Standing<'a>> {
         self.alternatives.iter().filter(|it| it.worthwhile && !it.is_ruled_out())
+    }
+
+    /// The best of them that changes no code.
+    pub fn best_setting(&self) -> Option<&Standing<'a>> {
+        self.candidates().find(|it| it.alternative.effort == Effort::BrokerSetting)
     }
 }
 

@@ -45,9 +45,9 @@ impl Cause {
         let steady = (self >= Self::Traffic && gauge == Gauge::MemoryRssBytes).then(|| run.steady().ok()).flatten();
         match (self, steady) {
             (Self::Traffic, Some(steady)) => run.checkpoint(Phase::Loaded).map(|_| steady.loaded),
-            (Self::Settling, Some(steady)) => Some(steady.loaded + steady.settling),
-            (Self::History, Some(steady)) => Some(steady.loaded + steady.settling + steady.history),
-            (Self::WriteAheadLog, Some(steady)) => Some(steady.loaded + steady.to_come()),
+            (Self::Settling, Some(steady)) => Some((steady.loaded + steady.settling).round()),
+            (Self::History, Some(steady)) => Some((steady.loaded + steady.settling + steady.history).round()),
+            (Self::WriteAheadLog, Some(steady)) => Some((steady.loaded + steady.to_come()).round()),
             (Self::PassingPeak, Some(steady)) => Some(steady.bytes.round()),
             _ => run.gauge(self.phase()?, gauge),
         }
@@ -71,8 +71,7 @@ impl Cause {
 pub fn steps(level: impl Fn(Cause) -> Option<f64>) -> Vec<(Cause, f64)> {
     let mut before = 0.0;
     let step = |cause| level(cause).map(|level| (cause, level - std::mem::replace(&mut before, level)));
-    // Less than this is left by rounding.
-    Cause::iter().filter_map(step).filter(|(cause, added)| cause.phase().is_some() || added.abs() >= 16.0).collect()
+    Cause::iter().filter_map(step).filter(|(cause, added)| cause.phase().is_some() || added.abs() >= 1.0).collect()
 }
 
 /// What each cause added to a gauge, as a mean over the repeats.

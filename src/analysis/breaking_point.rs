@@ -4,19 +4,26 @@ use super::comparison::ScenarioRuns;
 use super::thresholds::{self, Check};
 use super::verdict::{self, Failure, Reason};
 use crate::results::steady::Unsteady;
-use crate::results::{Bottleneck, Figure, Metric, Percentile, Run, Threshold, Timing};
+use crate::results::{Bottleneck, Figure, Gauge, Metric, Percentile, Run, Threshold, Timing};
 
 /// Absent if the run passes, would go on passing for hours, and keeps to the target.
 pub fn limit_met(run: &Run, target_p99_ms: Option<f64>) -> Option<(Bottleneck, Failure)> {
     let scenario = ScenarioRuns::of_one(run);
     let own = |reason| Failure { subject: run.scenario.clone(), reason };
     let too_large = verdict::misfit(run).filter(|reason| matches!(reason, Reason::TooLarge { .. }));
-    let mut failures = Vec::from_iter(too_large.map(own));
+    let mut failures = Vec::from_iter(too_large.or_else(|| may_not_fit(run)).map(own));
     failures.extend(verdict::of_run(&scenario, run));
     failures.extend(verdict::of_thresholds(&thresholds::of_scenario(&scenario)));
     failures.extend(target_p99_ms.and_then(|target| misses(run, target)).map(Reason::Threshold).map(own));
     failures.extend(falls_behind(run).map(own));
     failures.into_iter().next().map(|failure| (cause(run, &failure.reason), failure))
+}
+
+/// A search ends at the very limit, where an estimate that is a little low would be a false pass.
+fn may_not_fit(run: &Run) -> Option<Reason> {
+    let (steady, watermark_bytes) = (run.steady().ok()?, verdict::watermark_to_keep_under(run)?);
+    let bytes = run.steady_on_busiest_node(Gauge::MemoryUsedBytes)? * steady.high / steady.bytes;
+    (bytes > watermark_bytes).then_some(Reason::MayNotFit { bytes, watermark_bytes })
 }
 
 fn misses(run: &Run, target_p99_ms: f64) -> Option<Check> {
@@ -47,7 +54,7 @@ fn cause(run: &Run, reason: &Reason) -> Bottleneck {
     let busy_workers =
         run.parts().iter().any(|part| part.figures.get(&Figure::WorkerIdle).is_some_and(|idle| *idle < 20.0));
     match reason {
-        Reason::TooLarge { .. } => memory,
+        Reason::TooLarge { .. } | Reason::MayNotFit { .. } => memory,
         Reason::NotCarried(overload) if overload.alarms.contains(&"disk") && run.broker.private => Bottleneck::Machine,
         Reason::NotCarried(overload) if overload.alarms.contains(&"memory") => memory,
         Reason::Incomplete { .. } if run.generator_fell_short => Bottleneck::Generator,

@@ -22,20 +22,44 @@ pub struct Failure {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reason {
     Interrupted,
-    Unfinished { runs: usize, planned: usize },
-    Incomplete { status: Status, reasons: Vec<String> },
+    Unfinished {
+        runs: usize,
+        planned: usize,
+    },
+    Incomplete {
+        status: Status,
+        reasons: Vec<String>,
+    },
     NotCarried(Overload),
-    TooLarge { at_its_peak: bool, bytes: f64, watermark_bytes: f64 },
+    TooLarge {
+        at_its_peak: bool,
+        bytes: f64,
+        watermark_bytes: f64,
+    },
+    /// The top of the steady estimate is above the watermark.
+    MayNotFit {
+        bytes: f64,
+        watermark_bytes: f64,
+    },
     NeverSteady,
-    Lost { messages: u64 },
-    FallsBehind { per_s: f64 },
+    Lost {
+        messages: u64,
+    },
+    FallsBehind {
+        per_s: f64,
+    },
     NothingHeld(Box<Search>),
     Threshold(Check),
     Regressed(Judgement),
     GateUndecided,
-    NoPlan { why: String },
+    NoPlan {
+        why: String,
+    },
     NoSteadyState,
-    DoesNotFit { clients: u64, resource: Resource },
+    DoesNotFit {
+        clients: u64,
+        resource: Resource,
+    },
 }
 
 impl Failure {
@@ -152,8 +176,7 @@ pub fn incomplete(scenario: &ScenarioRuns, run: &Run) -> Option<Failure> {
 
 /// Why a design does not fit in the node that it ran on.
 pub(super) fn misfit(run: &Run) -> Option<Reason> {
-    let judged = !run.parts().iter().any(Run::expects_overload);
-    let watermark_bytes = run.broker.nodes.iter().find_map(|node| node.memory_bytes).filter(|_| judged)?;
+    let watermark_bytes = watermark_to_keep_under(run)?;
     let gauge = Gauge::MemoryUsedBytes;
     match (run.peak_on_busiest_node(gauge)?, run.steady_on_busiest_node(gauge)) {
         (bytes, _) if bytes > watermark_bytes => Some(Reason::TooLarge { at_its_peak: true, bytes, watermark_bytes }),
@@ -162,6 +185,11 @@ pub(super) fn misfit(run: &Run) -> Option<Reason> {
         }
         (_, None) => Some(Reason::NeverSteady),
     }
+}
+
+pub(super) fn watermark_to_keep_under(run: &Run) -> Option<f64> {
+    let judged = !run.parts().iter().any(Run::expects_overload);
+    run.broker.nodes.iter().find_map(|node| node.memory_bytes).filter(|_| judged)
 }
 
 /// Why one run fails, whatever its thresholds.

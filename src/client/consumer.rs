@@ -447,6 +447,7 @@ impl Consumers {
 impl Role for Consumers {
     type Order = ConsumerOrder;
     const NAME: &str = "consumer";
+    const CONSUMES: bool = true;
 
     fn connected(&mut self, cx: &mut Context<impl Link>) {
         (0..self.consumers.len()).for_each(|index| self.open(index, cx));

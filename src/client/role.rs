@@ -91,6 +91,8 @@ pub trait Role: Send + 'static {
     const NAME: &str;
     /// Whether it connects again after an outage.
     const RETURNS: bool = true;
+    /// Whether `consumers.bandwidth` applies to it.
+    const CONSUMES: bool = false;
 
     fn connected(&mut self, cx: &mut Context<impl Link>);
     fn obey(&mut self, order: Self::Order, cx: &mut Context<impl Link>);

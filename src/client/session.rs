@@ -211,7 +211,9 @@ impl<R: Role> Client<R> {
     }
 
     fn lose(&mut self, error: Error, cx: &mut Context<impl Link>) {
-        self.recover(error.during(format_args!("a {} lost its connection", R::NAME)), 0, cx);
+        let is_slow = R::CONSUMES && cx.shared.topology.consumers.bandwidth.is_some();
+        let why = if is_slow { ", most likely because it read too slowly for the broker's send timeout" } else { "" };
+        self.recover(error.during(format_args!("a {} lost its connection{why}", R::NAME)), 0, cx);
     }
 
     /// A connection that fails ends the run, unless the scenario has a storm or stops a node.

@@ -49,14 +49,14 @@ pub fn paragraphs(advice: &Advice) -> Vec<String> {
         best.alternative.effort,
         best.alternative.gives_up.join("; and "),
     );
-    let setting = advice.candidates().find(|it| it.alternative.effort == Effort::BrokerSetting);
-    let first = setting.filter(|_| best.alternative.effort > Effort::BrokerSetting).map(|it| {
+    let first = advice.best_setting().filter(|_| best.alternative.effort > Effort::BrokerSetting).map(|it| {
         let (steps, saving) = (list(&it.alternative.steps), percent(it.saving));
         format!("Do this first, since it changes no code: {steps}. That alone saves {saving}, for {}.", memory(it))
     });
     let equals =
         advice.candidates().skip(1).filter(|it| it.rank == best.rank).map(|it| &it.alternative.name).collect_vec();
-    let equals = (!equals.is_empty()).then(|| format!("The difference from {} is within the noise.", list(equals)));
+    let equals = (!equals.is_empty())
+        .then(|| format!("{} cannot be told from {} within the noise.", list(equals), best.alternative.name));
     let others = Some(chain(equals, ruled_out(advice)).join(" ")).filter(|text| !text.is_empty());
     chain!([recommendation], first, others).collect()
 }

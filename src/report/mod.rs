@@ -24,6 +24,7 @@ pub mod verdicts;
 
 use crate::analysis::Analysis;
 use crate::error::Result;
+use crate::results::advice::Stage;
 use crate::results::{Better, Folder};
 use document::Document;
 
@@ -34,7 +35,9 @@ pub fn write_all(folder: &Folder, analysis: &Analysis) -> Result<()> {
     folder.write("comparison.csv", csv::comparison(&analysis.comparison))?;
     folder.write("samples.csv", csv::samples(results))?;
     for (place, scenario) in analysis.comparison.scenarios.iter().enumerate() {
-        if scenario.runs.iter().flat_map(|run| run.histograms.values()).any(|histogram| !histogram.0.is_empty()) {
+        // The small runs behind advice drop out of the comparison, and would leave their files behind.
+        let lasting = scenario.runs.iter().filter(|run| results.advice.is_none() || Stage::Full.has(run));
+        if lasting.flat_map(|run| run.histograms.values()).any(|histogram| !histogram.0.is_empty()) {
             folder.write(&hlog::file_name(place, scenario), hlog::render(scenario)?)?;
         }
     }

@@ -13,7 +13,7 @@ const GAP: usize = 2;
 const PROSE_WIDTH: usize = 100;
 /// A scenario's name goes on several lines rather than widen its column beyond this.
 const HEADING_WIDTH: usize = 16;
-const TEXT_WIDTH: usize = 40;
+const TEXT_WIDTH: usize = 42;
 
 /// The terminal's width, or what a CI log shows without scrolling.
 pub fn width() -> usize {

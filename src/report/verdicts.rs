@@ -92,6 +92,12 @@ pub fn cause(Failure { subject, reason }: &Failure) -> String {
             let [bytes, watermark] = [bytes, watermark_bytes].map(|bytes| format::bytes(*bytes));
             format!("{subject} does not fit in its node {when} {bytes}, and the watermark is {watermark}.")
         }
+        Reason::MayNotFit { bytes, watermark_bytes } => {
+            let [bytes, watermark] = [bytes, watermark_bytes].map(|bytes| format::bytes(*bytes));
+            format!(
+                "{subject} may not fit in its node in steady state: it could reach {bytes}, and the watermark is {watermark}."
+            )
+        }
         Reason::NeverSteady => format!("{subject} does not level off, so it is not shown to fit in its node."),
         Reason::Lost { messages } => {
             format!("{subject} lost {} that it promised to keep.", counted(*messages, "message"))

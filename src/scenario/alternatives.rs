@@ -152,8 +152,8 @@ pub const REMEDIES: [Remedy; 11] = [
         part: Part::Delivery,
         step: "hash the clients onto 32 queues, and connect them by WebSocket to two gateways that consume those",
         effort: Effort::EveryClient,
-        gives_up: "the consumer timeout and a broker that stands alone, since you run the gateways and they hold \
-                   absent clients' messages unacknowledged",
+        gives_up: "simplicity, since you build and run the gateways; and the consumer timeout, since they hold absent \
+                   clients' messages unacknowledged",
         keys: |group| {
             // With any limit on the prefetch, what is held for absent clients would stop their shard.
             let offline = if group.drops_for_offline() { "drop" } else { "hold" };

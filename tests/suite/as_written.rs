@@ -132,7 +132,8 @@ fn check_counts_the_drain_and_names_a_version_that_cannot_be_had() {
 fn perftests_flags_are_mapped_only_to_keys_that_mean_the_same() {
     let page = include_str!("../../docs/scenarios.md");
     let row = |flag: &str| page.lines().find(|line| line.starts_with(&format!("| `{flag}`"))).unwrap();
-    assert!(["--pmessages", "--variable-size"].iter().all(|flag| row(flag).contains("No equivalent")));
+    assert_says(row("--pmessages"), "`load.messages`");
+    assert_says(page.split_once("These have no equivalent").unwrap().1, "`--variable-size`");
     // PerfTest's own defaults, which ours differ from.
     for (flag, theirs) in
         [("--size", "12"), ("--qos", "unlimited"), ("--confirm", "off"), ("--flag persistent", "transient")]

@@ -252,12 +252,13 @@ fn a_live_broker_is_audited_by_get_alone_and_what_a_user_cannot_see_is_said() {
     assert_eq!(figures(&whole, "connection-per-consumer")["consumers_alone"], 25);
     let processes = whole["headroom"].as_array().unwrap().iter().find(|room| room["resource"] == "erlang_processes");
     assert_eq!(processes.unwrap()["limit"], 1_048_576.0);
+    // The idle `audit` stands for the dead-letter queue that the last group declares.
     let [read, unread, work] = &groups(&workdir, "o/current.toml")[..] else {
         panic!("{}", workdir.read("o/current.toml"))
     };
     assert_eq!(
         [read, unread, work].map(|group| (group.queue_count(), group.consumers.per_queue)),
-        [(25, 1), (495, 0), (9, 0)]
+        [(25, 1), (495, 0), (8, 0)]
     );
     assert_eq!(
         (read.consumers.prefetch, unread.largest_message().0, unread.backlog, work.backlog),

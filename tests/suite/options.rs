@@ -35,11 +35,12 @@ fn consumers_declare_exclusive_and_auto_delete_queues_themselves() {
 fn publishers_and_consumers_have_the_channels_that_they_are_given_and_keep_each_clients_order() {
     let broker = Broker::borrow();
     let design = "queues.layout=per-client publishers.channels=3 consumers.per_connection=10 consumers.per_channel=4";
-    let mut running = small("run", &format!("{LOAD} {design}"), &broker.flags()).start();
+    let mut running = small("run", &format!("{LOAD} {design} load.duration=12s load.rate=25"), &broker.flags()).start();
     let vhost = running.vhost();
     running.await_line("loaded");
-    let channels = listed(&broker, &vhost, "channels", 2 * 3 + 2 * 3);
-    assert_eq!(channels.iter().filter(|channel| channel["confirm"] == true).count(), 6);
+    let confirming =
+        || listed(&broker, &vhost, "channels", 2 * 3 + 2 * 3).iter().filter(|it| it["confirm"] == true).count();
+    eventually("the channels' statistics", || (confirming() == 6).then_some(()));
     let ended = running.ends_with(0);
     ended.summary().has(&[("messages.confirmed", 300), ("messages.acked", 300), ("messages.reordered", 0)]);
     let run = ended.run();

@@ -32,6 +32,12 @@ fn it_tells_the_nodes_memory_from_this_machines_and_from_the_generator() {
     assert_eq!(limit(&run), Some(Bottleneck::Machine));
     run.settings["broker"] = json!({ "memory": "1GiB" });
     assert_eq!(limit(&run), Some(Bottleneck::Memory));
+    let steady = run.steady().unwrap();
+    for (watermark, met) in [(steady.bytes.midpoint(steady.high), Some(Bottleneck::Memory)), (steady.high * 1.01, None)]
+    {
+        run.broker.nodes[0].memory_bytes = Some(watermark);
+        assert_eq!(limit(&run), met);
+    }
     assert_eq!(
         limit(&Run { status: Status::Invalid, generator_fell_short: true, ..shards() }),
         Some(Bottleneck::Generator)

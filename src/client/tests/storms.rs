@@ -65,3 +65,10 @@ fn a_client_tries_again_ever_more_slowly_and_gives_up_after_two_minutes() {
         ("cannot connect to broker: no handshake within 20 s", 7)
     );
 }
+
+#[test]
+fn a_consumer_that_the_broker_drops_is_told_when_its_link_was_slow() {
+    let mut rig = Rig::consumer("consumers.bandwidth = '1KiB'\n[load]");
+    rig.lose();
+    assert!(rig.error().contains("read too slowly for the broker's send timeout"));
+}

@@ -111,7 +111,7 @@ pub(super) async fn advise(
     let clients = design.groups.iter().map(|group| u64::from(group.clients.count)).sum();
     let (design, assumptions) = (design.full_name(), assumptions.to_vec());
     record.results.advice = Some(Question { design, clients, assumptions, notes, alternatives: Vec::new() });
-    let (candidates, queue, full_runs_to_come) = (Vec::new(), VecDeque::new(), 1 + CONFIRMED);
+    let (candidates, queue, full_runs_to_come) = (Vec::new(), VecDeque::new(), 2 + CONFIRMED);
     let mut adviser = Adviser { runner, record, design: installed, candidates, queue, full_runs_to_come };
     adviser.screen().await?;
     if adviser.advice().current.is_some() {
@@ -181,7 +181,12 @@ impl Adviser<'_> {
     }
 
     async fn run_queue(&mut self) -> Result<()> {
-        while let Some(workload) = self.queue.pop_front() {
+        self.run_next(self.queue.len()).await
+    }
+
+    async fn run_next(&mut self, runs: usize) -> Result<()> {
+        for _ in 0..runs {
+            let workload = self.queue.pop_front().expect("it has that many");
             let results = &mut self.record.results;
             results.planned_runs = results.runs.len() + 1 + self.queue.len() + self.full_runs_to_come;
             self.runner.observer.begin(&workload.full_name(), results.runs.len() + 1, results.planned_runs);
@@ -208,10 +213,7 @@ impl Adviser<'_> {
     async fn screen(&mut self) -> Result<()> {
         let alternative = Alternative { name: CURRENT.to_owned(), ..Alternative::default() };
         self.add(Candidate { alternative, parts: Vec::new(), sets: Vec::new() })?;
-        self.run_queue().await?;
-        if self.advice().current.is_none() {
-            return Ok(());
-        }
+        let of_the_design = self.queue.len();
         let newest = self.is_on_the_newest_version().await?;
         for remedy in REMEDIES.iter().filter(|remedy| !(remedy.part == Part::Version && newest)) {
             match remedy.on(&self.design) {
@@ -224,6 +226,10 @@ impl Adviser<'_> {
         if let (Ok(model), true) = (models::bad_day(&self.design), self.candidates.iter().any(Candidate::is_redesign)) {
             let tried = self.candidates.iter().filter(|it| it.is_redesign() || it.parts.is_empty());
             self.queue.extend(tried.flat_map(|candidate| candidate.of(&model, Stage::BadDay)));
+        }
+        self.run_next(of_the_design).await?;
+        if self.advice().current.is_none() {
+            self.queue.clear();
         }
         self.run_queue().await
     }
@@ -248,9 +254,10 @@ impl Adviser<'_> {
         let mut tried = Vec::new();
         while tried.len() <= MOST_CONFIRMATIONS {
             let advice = self.advice();
-            let best = advice.current.iter().chain(advice.candidates().take(CONFIRMED));
+            let best = advice.current.iter().chain(advice.candidates().take(CONFIRMED)).chain(advice.best_setting());
             let open = best.filter(|it| it.basis != Basis::FullRun && !tried.contains(&it.alternative.name));
-            let open = open.map(|it| (it.alternative.name.clone(), it.memory())).collect_vec();
+            let open =
+                open.map(|it| (it.alternative.name.clone(), it.memory())).unique_by(|it| it.0.clone()).collect_vec();
             let Some((name, memory)) = open.first().cloned() else { break };
             self.full_runs_to_come = open.len() - 1;
             let workload = self.candidate(&name).of(&self.design, Stage::Full)?;

@@ -53,6 +53,7 @@ pub async fn load(setup: Setup<'_>, loads: &[Load]) -> Result<Measured> {
     if let Some((before, after)) =
         reductions_before.zip(probe.scraped_reductions()).filter(|_| setup.run.outage.is_none())
         && let Some((first, last)) = published_before.zip(published())
+        && last > first
     {
         measured = measured.with(Figure::BrokerReductionsPerMessage, (after - before).max(0.0) / (last - first) as f64);
     }
