@@ -15,8 +15,8 @@ mkdir -p "$folder"
 change() {
     case $1 in
     same | same-busy) ;;
-    work) echo 'queues.max_priority = 3' ;;
-    memory) echo 'clients.count = 220' ;;
+    work) echo 'queues.max_priority = 2' ;;
+    memory) echo 'clients.count = 210' ;;
     latency) echo 'consumers.round_trip = "1ms"' ;;
     esac
 }

@@ -109,7 +109,7 @@ pub fn tone(advice: &Advice, standing: &Standing) -> Tone {
 }
 
 pub fn tables(advice: &Advice) -> Vec<Table> {
-    let mut assumptions = Table::new("What was assumed", [("", Kind::Text), ("", Kind::Text)]);
+    let mut assumptions = Table::new("What was assumed", [("Key", Kind::Text), ("Why", Kind::Text)]);
     for assumption in &advice.question.assumptions {
         let (key, why) = assumption.split_once(": ").unwrap_or(("", assumption));
         assumptions.push(Tone::Plain, key, [why.to_owned()]);

@@ -123,12 +123,14 @@ fn an_interrupt_keeps_what_was_measured_and_the_alternatives_run_alone() {
 }
 
 #[test]
-#[ignore = "makes about ten runs"]
+#[ignore = "makes five runs"]
 fn a_definitions_export_gets_advice_that_names_nobody() {
     let queues = (0..40)
         .map(|store| serde_json::json!({"name": format!("acme.{}", 700 + store), "vhost": "/", "durable": true}));
     let export = serde_json::json!({ "queues": Vec::from_iter(queues) }).to_string();
-    let short = "--set load.warmup=0s --set load.duration=1s --set measure.settle=0s --set clients.remote=false";
+    let short = "--set load.warmup=0s --set load.duration=1s --set measure.settle=0s --set clients.remote=false \
+        --set consumers.per_connection=40 --set consumers.per_channel=40 \
+        --set broker.config.management_agent.disable_metrics_collector=true";
     let ended =
         queuecost(&format!("advise --definitions d.json --out out {short}")).file("d.json", export).ends_with(0);
     assert!(ended.verdict().starts_with("Leave it as it is"), "{}", ended.stdout);

@@ -83,7 +83,8 @@ fn a_plan_and_a_search_vary_only_the_group_that_is_named() {
     assert!((forecast["per_client"].as_f64().unwrap() - 13.0).abs() < 1.0, "{forecast}");
     assert!(plan.runs().iter().all(|run| run.groups[1].shape.clients == 10));
 
-    // Two consumers at 20 ms a message allow 100 a second.
+    // Two consumers at 20 ms a message allow 100 a second. With no threshold to judge, the trials share a broker.
+    let flags = format!("{flags} --set group.desktops.thresholds=");
     let search = mixed("search", &format!("--group invoices --p99 400ms {flags}")).ends_with(0).summary();
     search.within("search.max_rate_per_s", 40.0..=105.0);
     search.has(&[("group.desktops.rate.target_per_s", 100)]);

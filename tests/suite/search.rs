@@ -5,7 +5,7 @@ use queuecost::results::{self, Bottleneck, NodeLimits, Run, Status};
 use serde_json::json;
 
 use crate::fixture::{Broker, queuecost};
-use crate::saved_runs::{Workdir, per_client, results, shards};
+use crate::saved_runs::{Workdir, per_client, results, shards, young};
 
 #[test]
 fn it_finds_and_confirms_the_largest_backlog_that_a_threshold_allows() {
@@ -23,7 +23,7 @@ fn it_finds_and_confirms_the_largest_backlog_that_a_threshold_allows() {
 #[test]
 fn it_tells_the_nodes_memory_from_this_machines_and_from_the_generator() {
     let limit = |run: &Run| limit_met(run, None).map(|(limit, _)| limit);
-    let mut run = per_client();
+    let mut run = young(per_client(), 500.0);
     for checkpoint in &mut run.checkpoints {
         checkpoint.gauges.insert(results::Gauge::MemoryUsedBytes, checkpoint.gauges[&results::Gauge::MemoryRssBytes]);
     }

@@ -109,7 +109,9 @@ pub(super) async fn advise(
 ) -> Result<()> {
     let (installed, notes) = on_installable_version(runner, design).await?;
     let clients = design.groups.iter().map(|group| u64::from(group.clients.count)).sum();
-    let (design, assumptions) = (design.full_name(), assumptions.to_vec());
+    // A mirror is called `current`, as the design is among its alternatives.
+    let design = Some(design.full_name()).filter(|name| name != CURRENT).unwrap_or_else(|| "your broker".to_owned());
+    let assumptions = assumptions.to_vec();
     record.results.advice = Some(Question { design, clients, assumptions, notes, alternatives: Vec::new() });
     let (candidates, queue, full_runs_to_come) = (Vec::new(), VecDeque::new(), 2 + CONFIRMED);
     let mut adviser = Adviser { runner, record, design: installed, candidates, queue, full_runs_to_come };
