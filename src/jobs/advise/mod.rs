@@ -67,7 +67,7 @@ struct Candidate {
 impl Candidate {
     fn of(&self, model: &Workload, stage: Stage) -> Result<Workload> {
         let mut workload = model.with(self.sets.clone())?;
-        let clients: u64 = workload.groups.iter().map(|group| u64::from(group.clients.count)).sum();
+        let clients = all_clients(&workload);
         let sweep =
             (stage == Stage::Screening).then(|| (SIZE_KEY.to_owned(), clients.to_string())).into_iter().collect();
         let (name, variant) = (self.alternative.name.clone(), stage.variant().map(str::to_owned));
@@ -108,7 +108,7 @@ pub(super) async fn advise(
     assumptions: &[String],
 ) -> Result<()> {
     let (installed, notes) = on_installable_version(runner, design).await?;
-    let clients = design.groups.iter().map(|group| u64::from(group.clients.count)).sum();
+    let clients = all_clients(design);
     // A mirror is called `current`, as the design is among its alternatives.
     let design = Some(design.full_name()).filter(|name| name != CURRENT).unwrap_or_else(|| "your broker".to_owned());
     let assumptions = assumptions.to_vec();
@@ -144,6 +144,10 @@ async fn on_installable_version(runner: &Runner<'_>, design: &Workload) -> Resul
         }
     }
     Err(first_refusal.expect("a version was tried"))
+}
+
+fn all_clients(workload: &Workload) -> u64 {
+    workload.groups.iter().map(|group| u64::from(group.clients.count)).sum()
 }
 
 fn length(workload: &Workload) -> Duration {
