@@ -9,16 +9,25 @@ binary=$1
 folder=$2
 tries=${3:-10}
 cases="same same-busy work memory latency"
+gated="peak.memory_rss_bytes largest.erlang_processes largest.file_descriptors broker.reductions_per_msg
+    broker.written_bytes_per_msg rate.acked_per_s latency.p99_ms"
 mkdir -p "$folder"
 
-# What the candidate changes.
-change() {
+# Sets what the candidate changes, and the metric that is to show it.
+describe() {
     case $1 in
-    same | same-busy) ;;
-    work) echo 'queues.max_priority = 2' ;;
-    memory) echo 'clients.count = 210' ;;
-    latency) echo 'consumers.round_trip = "1ms"' ;;
+    same | same-busy) change='' metric=latency.p99_ms ;;
+    work) change='queues.max_priority = 2' metric=broker.reductions_per_msg ;;
+    memory) change='clients.count = 200' metric=peak.memory_rss_bytes ;;
+    latency) change='load.rate = 5000' metric=latency.p99_ms ;;
     esac
+}
+
+# A regression counts as caught only by its own metric, so the others are given room.
+tolerances() {
+    for other in $gated; do
+        [ -z "$change" ] || [ "$other" = "$metric" ] || echo "--tolerance=$other=500%"
+    done
 }
 
 neighbour=
@@ -30,9 +39,10 @@ for try in $(seq "$tries"); do
         out=$folder/$case-$try
         [ ! -f "$out.verdict" ] || continue
         rm -rf "$out"
+        describe "$case"
         {
             "$binary" scenarios ci-smoke
-            printf '[[variant]]\nname = "baseline"\n[[variant]]\nname = "candidate"\n%s\n' "$(change "$case")"
+            printf '[[variant]]\nname = "baseline"\n[[variant]]\nname = "candidate"\n%s\n' "$change"
         } >"$folder/$case.toml"
         if [ "$case" = same-busy ]; then
             yes >/dev/null &
@@ -40,10 +50,8 @@ for try in $(seq "$tries"); do
         fi
         began=$(date +%s)
         code=0
-        # More clients would be caught by their processes and descriptors, whatever their memory.
-        "$binary" run "$folder/$case.toml" --gate --strict \
-            --tolerance largest.erlang_processes=500% --tolerance largest.file_descriptors=500% \
-            --out "$out" >"$out.log" 2>&1 || code=$?
+        # shellcheck disable=SC2046 # Each tolerance is one word.
+        "$binary" run "$folder/$case.toml" --gate --strict $(tolerances) --out "$out" >"$out.log" 2>&1 || code=$?
         [ -z "$neighbour" ] || kill "$neighbour"
         neighbour=
         case $code in
@@ -53,12 +61,19 @@ for try in $(seq "$tries"); do
     done
 done
 
+# The candidates' geometric mean of the metric, against the baselines'.
+measured() {
+    awk -F, -v metric="$metric" '$3 == metric { sum += ($1 ~ /candidate/ ? 1 : -1) * log($5); runs++ }
+        END { printf "%s %+.0f%%", metric, 100 * (exp(2 * sum / runs) - 1) }' "$folder/$case"-[0-9]*/summary.csv
+}
+
 missed=0
-echo "| Candidate | Regressed | Inconclusive | Passed | Longest, s |"
-echo "|---|---|---|---|---|"
+echo "| Candidate | Measured | Regressed | Inconclusive | Passed | Mean, s | Longest, s |"
+echo "|---|---|---|---|---|---|---|"
 for case in $cases; do
-    awk -v name="$case" '{ count[$1]++; if ($2 > longest) longest = $2 } END {
-        printf "| %s | %d | %d | %d | %d |\n", name, count[1], count[4], count[0], longest
+    describe "$case"
+    awk -v name="$case" -v change="$(measured)" '{ count[$1]++; all += $2; if ($2 > longest) longest = $2 } END {
+        printf "| %s | %s | %d | %d | %d | %d | %d |\n", name, change, count[1], count[4], count[0], all / NR, longest
         exit longest > 180 || (name ~ /^same/ ? count[1] > 0 : count[1] < 0.9 * NR)
     }' "$folder/$case"-[0-9]*.verdict || missed=1
 done

@@ -63,7 +63,7 @@ pub struct Judgement {
     pub metric: Metric,
     #[schemars(with = "String")]
     pub unit: Unit,
-    /// The geometric mean of the runs; the plain mean if either side has a zero; the sum for lost messages.
+    /// The geometric mean of the runs; the plain mean if a value is within the floor; the sum for lost messages.
     pub baseline: Option<f64>,
     pub candidate: Option<f64>,
     /// The candidate less the baseline.
@@ -143,9 +143,8 @@ impl<'a> Gate<'a> {
     fn over(pairs: Vec<(&ScenarioRuns<'a>, &ScenarioRuns<'a>)>, hosts: &[Difference], settings: &GateSettings) -> Self {
         let rules = pairs.iter().map(|(baseline, candidate)| rules(baseline, candidate, settings)).collect_vec();
         let weights: f64 = rules.iter().flatten().map(|(_, margins)| margins.weight).sum();
+        let risk = NOISE_RISK * settings.part_of_risk.unwrap_or(1.0);
         let pairs = pairs.into_iter().zip(rules).map(|((baseline, candidate), rules)| {
-            let rounds = baseline.complete().count().min(candidate.complete().count());
-            let risk = NOISE_RISK * if settings.sequential { part_of_the_risk(rounds) } else { 1.0 };
             let judged = rules.into_iter().map(|(metric, margins)| {
                 let confidence = 1.0 - 2.0 * risk * margins.weight / weights;
                 judge(&baseline.values(&metric), &candidate.values(&metric), metric, margins, confidence)
@@ -176,10 +175,19 @@ pub fn is_uneven(runs: &[Run], host: &Host) -> bool {
     taken.is_some_and(|(least, most)| most - least > UNEVEN_PERCENT * host.cores as f64)
 }
 
-/// What a look after this many rounds may spend. From 2 rounds on the parts add up to 1, so every interval that is
-/// ever looked at holds together, whenever the runs stop.
-fn part_of_the_risk(rounds: usize) -> f64 {
-    6.0 / ((rounds + 4) * (rounds + 5)) as f64
+/// Shares the gate's risk among the looks at it, so that all their intervals hold together whenever the runs stop.
+#[derive(Default)]
+pub struct Looks {
+    spent: f64,
+}
+
+impl Looks {
+    /// The part for a look after this many rounds. An early look ends only clear cases, so most is kept for the last.
+    pub fn spend(&mut self, rounds: u32, is_last: bool) -> f64 {
+        let part = (1.0 - self.spent) / if is_last { 1.0 } else { f64::from(rounds + 8) };
+        self.spent += part;
+        part
+    }
 }
 
 fn only_in<'a>(side: &[ScenarioRuns<'a>], other: &[ScenarioRuns]) -> Vec<&'a str> {
@@ -236,7 +244,7 @@ fn shares_margins(metric: &Metric, default: &Metric) -> bool {
 }
 
 fn judge(baseline: &[f64], candidate: &[f64], metric: Metric, margins: Margins, confidence: f64) -> Judgement {
-    let Some((base, change)) = change(baseline, candidate, confidence) else {
+    let Some((base, change)) = change(baseline, candidate, margins.floor, confidence) else {
         return Judgement::of_levels(metric, average(baseline), average(candidate), Verdict::Inconclusive);
     };
     let worse = if metric.better() == Better::Higher { -1.0 } else { 1.0 };
@@ -254,9 +262,9 @@ fn judge(baseline: &[f64], candidate: &[f64], metric: Metric, margins: Margins, 
     Judgement { change: Some(change), confidence, allowed: Some(allowed * worse), ..levels }
 }
 
-/// The baseline's level and the change from it. Zero has no logarithm, so then the plain values are compared.
-fn change(baseline: &[f64], candidate: &[f64], confidence: f64) -> Option<(f64, Estimate)> {
-    if baseline.iter().chain(candidate).any(|value| *value <= 0.0) {
+/// The baseline's level and the change from it. Near zero a ratio says nothing, so there the plain values are compared.
+fn change(baseline: &[f64], candidate: &[f64], floor: f64, confidence: f64) -> Option<(f64, Estimate)> {
+    if baseline.iter().chain(candidate).any(|value| *value <= floor) {
         return average(baseline).zip(stats::difference(baseline, candidate, confidence));
     }
     let unit = *baseline.first()?;

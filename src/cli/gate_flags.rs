@@ -19,7 +19,7 @@ pub struct GateFlags {
 impl GateFlags {
     pub fn settings(&self) -> Result<GateSettings> {
         let tolerances = self.tolerance.iter().map(|typed| tolerance(typed).map_err(|it| it.during("--tolerance")));
-        Ok(GateSettings { strict: self.strict, sequential: false, tolerances: tolerances.collect::<Result<_>>()? })
+        Ok(GateSettings { strict: self.strict, part_of_risk: None, tolerances: tolerances.collect::<Result<_>>()? })
     }
 }
 

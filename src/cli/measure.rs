@@ -130,7 +130,7 @@ impl MeasureFlags {
         if !self.gate && gate != Default::default() {
             return Err(Error::input("--strict and --tolerance tune the gate").help("add --gate"));
         }
-        Ok(self.gate.then_some(GateSettings { sequential: self.gate_time > Span::ZERO, ..gate }))
+        Ok(self.gate.then_some(gate))
     }
 }
 

@@ -1,6 +1,5 @@
 //! The one loop: waits for an order, an event or the deadline, and hands it to the client.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::{SetOnce, mpsc, oneshot};
@@ -28,15 +27,12 @@ pub async fn drive<R: Role, P: Protocol>(
     let (mut timer, mut last_ns) = (Timer::new(&thread.timers), 0);
     loop {
         let (leaving, deadline_ns) = (client.is_leaving(), client.deadline_ns());
-        let next = async {
-            tokio::select! {
-                biased;
-                order = orders.recv(), if !leaving => (Some(order), Vec::new()),
-                events = link.events() => (None, events),
-                () = timer.until(deadline_ns) => (None, Vec::new()),
-            }
+        let (order, events) = tokio::select! {
+            biased;
+            order = orders.recv(), if !leaving => (Some(order), Vec::new()),
+            events = link.events() => (None, events),
+            () = timer.until(deadline_ns) => (None, Vec::new()),
         };
-        let (order, events) = thread.timers.in_turn(pin!(next)).await;
         let (now_ns, tally) = (thread.timers.clock.now_ns(), &mut *thread.tally());
         let waited = link.arrived.take().and_then(|arrived| arrived.elapsed().ok()).unwrap_or_default();
         // The client's time never runs backwards, even if the wall clock is set.

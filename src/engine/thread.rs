@@ -48,13 +48,15 @@ impl LoadThread {
         self.batching().note_read(deliveries, now_ns);
     }
 
-    /// No client has anything to do. Unless this sleeps, the runtime goes on to wait for the sockets.
+    /// No client has anything to do, and the runtime looks at the sockets next. So after a sleep the clients that are
+    /// due go first: a late send would count as latency, whereas what waits to be read has its stamp already.
     fn idle(&self) {
-        let now_ns = self.timers.clock.now_ns();
+        let (timers, now_ns) = (&self.timers, self.timers.clock.now_ns());
         let longest_ns = self.batching().longest_sleep_ns(&self.tally().counters, now_ns);
-        match longest_ns {
-            Some(longest_ns) => self.timers.sleep_until(now_ns + longest_ns),
-            None => self.timers.set_for_next(now_ns),
+        longest_ns.inspect(|longest_ns| timers.sleep_until(now_ns + longest_ns));
+        let now_ns = timers.clock.now_ns();
+        if !timers.wake_due(now_ns) {
+            timers.set_for_next(now_ns);
         }
     }
 

@@ -2,14 +2,10 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
-
-use tokio::sync::Notify;
-use tokio::task::yield_now;
 
 use crate::agenda::Agenda;
 
@@ -36,15 +32,11 @@ pub struct Timers {
     system: system::Timer,
     /// The time that the system's timer was last set for.
     set_for_ns: AtomicU64,
-    slept: Notify,
-    /// From the end of a sleep until what is due has been woken.
-    waking: AtomicBool,
 }
 
 impl Timers {
     pub fn new(clock: Clock) -> io::Result<Self> {
-        let (sleepers, system) = (Agenda::new().into(), system::Timer::new()?);
-        Ok(Self { clock, sleepers, system, set_for_ns: 0.into(), slept: Notify::new(), waking: false.into() })
+        Ok(Self { clock, sleepers: Agenda::new().into(), system: system::Timer::new()?, set_for_ns: 0.into() })
     }
 
     fn sleepers(&self) -> MutexGuard<'_, Agenda<Waker>> {
@@ -64,40 +56,17 @@ impl Timers {
     pub fn sleep_until(&self, latest_ns: u64) {
         let until_ns = self.sleepers().next_ns().unwrap_or(latest_ns).min(latest_ns);
         std::thread::sleep(Duration::from_nanos(until_ns.saturating_sub(self.clock.now_ns())));
-        self.waking.store(true, Relaxed);
-        self.slept.notify_one();
     }
 
-    /// After a sleep, tasks that are due go ahead of those that only have something to read. What they read is
-    /// stamped already, whereas a late send would count as latency.
-    pub async fn in_turn<F: Future>(&self, mut task: Pin<&mut F>) -> F::Output {
-        poll_fn(|context| {
-            if !self.waking.load(Relaxed) {
-                return task.as_mut().poll(context);
-            }
-            self.sleepers().add(self.clock.now_ns(), context.waker().clone());
-            Poll::Pending
-        })
-        .await
-    }
-
-    fn wake_due(&self, now_ns: u64) {
+    /// False if nothing was due.
+    pub fn wake_due(&self, now_ns: u64) -> bool {
         let mut sleepers = self.sleepers();
-        while let Some((_, waker)) = sleepers.pop_due(now_ns) {
-            waker.wake();
-        }
+        std::iter::from_fn(|| sleepers.pop_due(now_ns)).map(|(_, waker)| waker.wake()).count() > 0
     }
 
     pub async fn run(&self) {
         system::sleep_exactly();
-        loop {
-            tokio::select! {
-                biased;
-                // Yielding has the runtime look at the sockets, so a task that is due also finds what has come.
-                () = self.slept.notified() => yield_now().await,
-                fired = self.system.fired() => if fired.is_err() { return },
-            }
-            self.waking.store(false, Relaxed);
+        while self.system.fired().await.is_ok() {
             self.wake_due(self.clock.now_ns());
         }
     }

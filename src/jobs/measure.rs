@@ -9,7 +9,7 @@ use super::advise::advise;
 use super::record::Record;
 use super::search::Goal;
 use crate::analysis::Analysis;
-use crate::analysis::gate::{self, Gate};
+use crate::analysis::gate::{self, Gate, Looks};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::probe;
@@ -132,7 +132,7 @@ impl Measurement {
     /// Runs every workload once in each round: as often as was asked, and then while the gate needs more.
     async fn run_rounds(&self, runner: &Runner<'_>, record: &mut Record) -> Result<()> {
         let (started, each) = (Instant::now(), self.workloads.len());
-        let (mut repeat, mut reruns) = (1, 0);
+        let (mut repeat, mut reruns, mut looks) = (1, 0, Looks::default());
         for rounds in 1.. {
             self.run_round(runner, record, repeat).await?;
             let results = &mut record.results;
@@ -146,6 +146,10 @@ impl Measurement {
                 continue;
             }
             if repeat > self.further_repeats {
+                // One round shows no noise, so there is no interval to look at.
+                if let Some(settings) = results.gate.as_mut().filter(|_| repeat > 1) {
+                    settings.part_of_risk = Some(looks.spend(repeat, !may_go_on));
+                }
                 if !may_go_on || Analysis::of(results).gate.as_ref().is_none_or(Gate::is_decided) {
                     break;
                 }
@@ -153,7 +157,7 @@ impl Measurement {
             }
             (repeat, reruns) = (repeat + 1, 0);
         }
-        Ok(())
+        if self.gate.is_some() { record.save() } else { Ok(()) }
     }
 
     async fn run_round(&self, runner: &Runner<'_>, record: &mut Record, repeat: u32) -> Result<()> {

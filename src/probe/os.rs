@@ -1,11 +1,11 @@
 //! What the operating system knows: of this machine, of the harness, and of nodes that run here.
 
 use std::collections::HashMap;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
 use rustix::time::{ClockId, clock_gettime};
 use sysinfo::{CpuRefreshKind, Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
@@ -66,15 +66,17 @@ pub fn own_cpu() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
-/// The time that this machine's cores have been busy with any other program, or taken by another virtual machine.
-/// Only Linux tells.
+/// The CPU time of every other process in sight and of those that they have waited for, with the time that another
+/// virtual machine took. Only Linux tells. Its totals for the machine are sampled, which a paced load throws far off.
 pub fn foreign_cpu() -> Option<Duration> {
-    let (stat, uptime) = (std::fs::read_to_string("/proc/stat").ok()?, clock_gettime(ClockId::Monotonic));
-    // Busy time is only sampled, so it is worked out from idle time, which is exact.
-    let idle: Vec<u64> = stat.split_whitespace().skip(4).take(2).map(str::parse).try_collect().ok()?;
-    let idle = Duration::from_secs(idle.iter().sum()) / rustix::param::clock_ticks_per_second() as u32;
-    let cores = stat.lines().skip(1).take_while(|line| line.starts_with("cpu")).count() as u32;
-    (Duration::try_from(uptime).ok()? * cores).checked_sub(idle + own_cpu())
+    let ticks = |fields: &str, skipped, count| -> Option<u64> {
+        fields.split_whitespace().skip(skipped).take(count).map(|field| field.parse::<u64>().ok()).sum()
+    };
+    let stolen = ticks(&fs::read_to_string("/proc/stat").ok()?, 8, 1)?;
+    let pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let used = |pid: u32| ticks(fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(')')?.1, 11, 4);
+    let used: u64 = pids.filter(|pid| *pid != std::process::id()).filter_map(used).sum();
+    Some(Duration::from_secs(stolen + used) / rustix::param::clock_ticks_per_second() as u32)
 }
 
 /// The nodes whose process is known to be on this machine.
@@ -159,7 +161,7 @@ impl LocalNodes {
 /// From Linux 6.2 the folder's size is the count, which spares a walk over thousands of entries each second.
 fn open_files(process: &Process) -> Option<usize> {
     #[cfg(target_os = "linux")]
-    if let Ok(size @ 1..) = std::fs::metadata(format!("/proc/{}/fd", process.pid())).map(|folder| folder.len()) {
+    if let Ok(size @ 1..) = fs::metadata(format!("/proc/{}/fd", process.pid())).map(|folder| folder.len()) {
         return Some(size as usize);
     }
     process.open_files()
@@ -167,8 +169,8 @@ fn open_files(process: &Process) -> Option<usize> {
 
 #[cfg(target_os = "linux")]
 fn sockets(pid: Pid) -> Option<f64> {
-    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
-    let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
+    let targets = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
     let count = targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count();
     (count > 0).then_some(count as f64)
 }
@@ -180,9 +182,9 @@ fn sockets(_: Pid) -> Option<f64> {
 
 /// As `du` counts it. The broker may delete a file while it is being counted.
 fn disk_used(folder: &Path) -> u64 {
-    let used = |entry: std::fs::DirEntry| {
+    let used = |entry: fs::DirEntry| {
         let found = entry.metadata().ok()?;
         Some(found.blocks() * 512 + if found.is_dir() { disk_used(&entry.path()) } else { 0 })
     };
-    std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(used).sum()
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(used).sum()
 }

@@ -231,9 +231,9 @@ fn judgements(pair: &Pair) -> Table {
     table
 }
 
-/// A change as a share of the baseline, or in its own unit where the baseline is zero.
+/// A change as a share of the baseline, or in its own unit where the baseline is next to nothing.
 fn relative(judged: &Judgement, change: f64) -> String {
-    match judged.baseline.filter(|baseline| *baseline > 0.0) {
+    match judged.baseline.filter(|baseline| 10.0 * baseline > judged.allowed.map_or(0.0, f64::abs)) {
         Some(baseline) if change / baseline > 1e4 => "over +1,000,000%".to_owned(),
         Some(baseline) => format::signed((change / baseline * 1000.0).round() / 10.0, Unit::Percent),
         None => format::signed(change, judged.unit),

@@ -77,9 +77,9 @@ pub struct Host {
 pub struct GateSettings {
     /// An inconclusive verdict fails too.
     pub strict: bool,
-    /// The runs went on until the gate was decided, so it was looked at after each round.
-    #[serde(default)]
-    pub sequential: bool,
+    /// Where the gate was looked at after each round, the part of its risk that the last look had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of_risk: Option<f64>,
     /// Metric to allowed worsening (0.1 is 10%): replaces a default, or gates one more metric.
     pub tolerances: IndexMap<String, f64>,
 }

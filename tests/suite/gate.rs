@@ -1,7 +1,7 @@
 //! Thresholds, the regression gate and `compare`.
 
 use queuecost::analysis::Analysis;
-use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Verdict};
+use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Looks, Verdict};
 use queuecost::error::Exit;
 use queuecost::results::{Figure, GateSettings, Gauge, Results, Run, Status, Threshold};
 use rand::{SeedableRng, rngs::StdRng};
@@ -286,21 +286,26 @@ fn the_manual_lists_the_default_margins() {
 
 #[test]
 fn looking_after_every_round_spends_no_more_risk_than_one_look() {
-    let risk = |rounds: usize| {
-        let latencies = Vec::from_iter((0..rounds).map(|round| 2.0 + round as f64 / 1000.0));
-        let mut results =
-            results([shards(), per_client()].iter().flat_map(|run| repeats(run, &latencies, set_latency)));
-        results.gate = Some(GateSettings { sequential: true, ..GateSettings::default() });
-        let gate = Analysis::of(&results).gate.unwrap();
-        gate.pairs[0]
-            .judgements
-            .iter()
-            .filter_map(|judged| judged.confidence)
-            .map(|level| (1.0 - level) / 2.0)
-            .sum::<f64>()
+    let risk = |part_of_risk| {
+        let runs = [shards(), per_client()].map(|run| repeats(&run, &[2.0, 2.1, 2.2], set_latency));
+        let gate = Some(GateSettings { part_of_risk: Some(part_of_risk), ..GateSettings::default() });
+        let results = Results { gate, ..results(runs.concat()) };
+        let judgements = Analysis::of(&results).gate.unwrap().pairs.remove(0).judgements;
+        judgements.iter().filter_map(|judged| judged.confidence).map(|level| (1.0 - level) / 2.0).sum::<f64>()
     };
-    let spent: f64 = (2..60).map(risk).sum();
-    assert!((0.09..0.10).contains(&spent), "{spent}");
+    for last in [2, 8, 60] {
+        let mut looks = Looks::default();
+        let spent: f64 = (2..=last).map(|rounds| risk(looks.spend(rounds, rounds == last))).sum();
+        assert!((spent - 0.10).abs() < 1e-9, "{spent}");
+    }
+}
+
+#[test]
+fn a_few_bytes_more_than_next_to_none_pass() {
+    let written = |values| with_figure(Figure::BrokerWrittenPerMessage, values);
+    let judged = judged(written(&[1.4, 1.4, 1.4]), written(&[1.4, 1.4, 20.0]), "broker.written_bytes_per_msg", None);
+    assert_eq!(judged.verdict, Verdict::Passed);
+    assert_says(&queuecost::report::verdicts::describe_judgement(&judged), "+128 B allowed");
 }
 
 #[test]

@@ -9,8 +9,9 @@ use crate::client::{Delivery, HEAD_BYTES, Head};
 /// No broker sends a larger frame, so whatever claims to be one is not AMQP.
 const LARGEST_FRAME_BYTES: u64 = 16 << 20;
 
-/// The class and method ids of `basic.deliver`.
+/// The class and method ids of `basic.deliver` and `basic.ack`.
 const DELIVER: [u8; 4] = [0, 60, 0, 60];
+const ACK: [u8; 4] = [0, 60, 0, 80];
 /// The flag of `reply-to`, in the first byte of a header's properties.
 const HAS_REPLY_TO: u8 = 0b10;
 
@@ -118,13 +119,18 @@ impl Decoder {
         self.contents.iter_mut().find(|content| content.channel == channel).ok_or(NotAmqp)
     }
 
-    /// The three frames of a delivery are read in place. All others go through the library.
+    /// A confirm and the three frames of a delivery are read in place. All others go through the library.
     fn frame(&mut self, bytes: &[u8], emit: &mut impl FnMut(Incoming)) -> Result<(), NotAmqp> {
         let (&[kind, high, low, ..], rest) = bytes.split_first_chunk::<FRAME_HEADER_SIZE>().ok_or(NotAmqp)?;
         let channel = u16::from_be_bytes([high, low]);
         match (kind, rest) {
             (FRAME_METHOD, [method @ .., FRAME_END]) if let Some(arguments) = method.strip_prefix(&DELIVER) => {
                 self.begin(channel, Some(parse_delivery(arguments).ok_or(NotAmqp)?))
+            }
+            (FRAME_METHOD, [method @ .., flags, FRAME_END]) if let Some(tag) = method.strip_prefix(&ACK) => {
+                let delivery_tag = u64::from_be_bytes(tag.try_into().map_err(|_| NotAmqp)?);
+                let ack = basic::AMQPMethod::Ack(basic::Ack { delivery_tag, multiple: flags & 1 == 1 });
+                emit(Incoming::Method(channel, AMQPClass::Basic(ack)));
             }
             // The class id and the weight come before the size, and the properties after it.
             (FRAME_HEADER, [_, _, _, _, size @ .., FRAME_END]) => {
@@ -187,7 +193,7 @@ mod tests {
         bytes.extend(encoded(frame));
     }
 
-    /// A stream of deliveries as the library writes it, and each event with the offset at which it is whole.
+    /// A stream of confirms and deliveries as the library writes it, and each event with the offset at which it is whole.
     fn stream(bodies: &[Vec<u8>], frame_bytes: usize) -> (Vec<u8>, Vec<(usize, Incoming)>) {
         let (mut bytes, mut events) = (Vec::new(), Vec::new());
         for (index, body) in bodies.iter().enumerate() {
@@ -207,6 +213,10 @@ mod tests {
                 exchange: if delivery.by_default_exchange { "" } else { "commands" }.into(),
                 routing_key: delivery.key_number.map_or("client.7".to_owned(), |number| number.to_string()).into(),
             };
+            let ack = basic::Ack { delivery_tag: delivery.tag, multiple: delivery.redelivered };
+            let ack = AMQPClass::Basic(basic::AMQPMethod::Ack(ack));
+            encode(&mut bytes, &AMQPFrame::Method(channel, ack.clone()));
+            events.push((bytes.len(), Incoming::Method(channel, ack)));
             encode(&mut bytes, &AMQPFrame::Method(channel, AMQPClass::Basic(basic::AMQPMethod::Deliver(deliver))));
             encode(&mut bytes, &AMQPFrame::Heartbeat);
             let header = AMQPContentHeader {

@@ -1,6 +1,6 @@
 //! The packets of both versions, through `mqtt-proto`.
 
-use mqtt_proto::{Pid, QoS, QosPid, TopicFilter, VarBytes, v3, v5};
+use mqtt_proto::{Pid, QoS, TopicFilter, VarBytes, v3, v5};
 
 use super::framing::{header_bytes, malformed};
 use super::session::Session;
@@ -11,7 +11,11 @@ use crate::rabbitmq::mqtt::{self, Options, SESSION_EXPIRY_S, Version};
 use crate::transport::Endpoint;
 
 pub const KEEP_ALIVE_S: u16 = 60;
+/// A packet's first byte: its type, and the flags of a message.
+const TYPE: u8 = 0xf0;
 const PUBLISH: u8 = 0x30;
+const SENT_AGAIN: u8 = 0b1000;
+const QOS: u8 = 0b0110;
 
 #[derive(Debug, PartialEq)]
 pub enum Incoming {
@@ -87,9 +91,20 @@ pub fn publish(output: &mut Output, version: Version, id: Option<u16>, &Publish 
     output.pad(size - HEAD_BYTES);
 }
 
-fn message(id: QosPid, again: bool, body: &[u8]) -> Incoming {
-    let head = std::array::from_fn(|at| body.get(at).copied().unwrap_or(0));
-    Incoming::Message { id: id.pid().map(Pid::value), again, head }
+/// Read in place, since the library would copy the topic, the properties and the body.
+fn message(version: Version, packet: &[u8]) -> Option<Incoming> {
+    let (topic_bytes, rest) = packet.get(header_bytes(packet)..)?.split_first_chunk()?;
+    let (mut rest, mut id) = (rest.get(usize::from(u16::from_be_bytes(*topic_bytes))..)?, None);
+    if packet[0] & QOS != 0 {
+        id = Some(u16::from_be_bytes(*rest.split_off(..2)?.first_chunk()?));
+    }
+    if version == Version::V5 {
+        // The length of the properties has seven bits to a byte, the lowest first.
+        let digits = rest.split_off(..=rest.iter().take(4).position(|byte| *byte < 0x80)?)?;
+        rest = rest.get(digits.iter().rfold(0, |length, byte| length << 7 | usize::from(byte & 0x7f))..)?;
+    }
+    let head = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
+    (id != Some(0)).then_some(Incoming::Message { id, again: packet[0] & SENT_AGAIN != 0, head })
 }
 
 fn refused(what: &str, code: impl std::fmt::Debug) -> Error {
@@ -103,24 +118,15 @@ fn refused_login(code: impl std::fmt::Debug) -> Error {
 /// `bytes` may be only the start of a message.
 pub fn decode(version: Version, bytes: &[u8]) -> Result<Incoming> {
     match version {
+        _ if bytes[0] & TYPE == PUBLISH => message(version, bytes).ok_or_else(|| malformed("a damaged message")),
         Version::V311 => decode_3(bytes),
         Version::V5 => decode_5(bytes),
     }
 }
 
-/// Where a packet's own fields begin, and how much of them is here.
-fn fields(packet: &[u8]) -> (usize, u32) {
-    (header_bytes(packet), (packet.len() - header_bytes(packet)) as u32)
-}
-
 fn decode_3(bytes: &[u8]) -> Result<Incoming> {
     use v3::Packet::{Connack, Pingresp, Puback, Suback};
     let header = v3::Header::decode(bytes).map_err(malformed)?;
-    if header.typ == v3::PacketType::Publish {
-        let (mut start, remaining_len) = fields(bytes);
-        let it = v3::Publish::decode(bytes, &mut start, v3::Header { remaining_len, ..header }).map_err(malformed)?;
-        return Ok(message(it.qos_pid, it.dup, &it.payload));
-    }
     match v3::Packet::decode(bytes).map_err(malformed)? {
         Some(Connack(answer)) if answer.code == v3::ConnectReturnCode::Accepted => Ok(Incoming::Accepted),
         Some(Connack(answer)) => Err(refused_login(answer.code)),
@@ -139,11 +145,6 @@ fn decode_5(bytes: &[u8]) -> Result<Incoming> {
     use v5::Packet::{Connack, Disconnect, Pingresp, Puback, Suback};
     use v5::PubackReasonCode::{NoMatchingSubscribers, Success};
     let header = v5::Header::decode(bytes).map_err(malformed)?;
-    if header.typ == v5::PacketType::Publish {
-        let (mut start, remaining_len) = fields(bytes);
-        let it = v5::Publish::decode(bytes, &mut start, v5::Header { remaining_len, ..header }).map_err(malformed)?;
-        return Ok(message(it.qos_pid, it.dup, &it.payload));
-    }
     match v5::Packet::decode(bytes).map_err(malformed)? {
         Some(Connack(answer)) if answer.reason_code == v5::ConnectReasonCode::Success => Ok(Incoming::Accepted),
         Some(Connack(answer)) => Err(refused_login(answer.reason_code)),

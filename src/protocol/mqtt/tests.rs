@@ -96,6 +96,17 @@ proptest! {
 }
 
 #[test]
+fn a_message_is_read_past_properties_of_any_length() {
+    for length in [0, 100, 300] {
+        let id = QosPid::Level1(7.try_into().unwrap());
+        let mut message = v5::Publish { dup: true, ..v5::Publish::new(id, "a".try_into().unwrap(), vec![9; 40].into()) };
+        message.properties.correlation_data = Some(vec![1; length].into());
+        let read = packets::decode(Version::V5, v5::Packet::from(message).encode().unwrap().as_ref());
+        assert_eq!(read.unwrap(), Incoming::Message { id: Some(7), again: true, head: [9; _] });
+    }
+}
+
+#[test]
 fn any_one_damaged_byte_gives_an_error_or_no_more_messages_than_were_sent() {
     for version in VERSIONS {
         let sent = [granted(version, 1), message(version, Some(7), "a/b", vec![9; 40])].concat();
