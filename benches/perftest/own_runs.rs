@@ -8,10 +8,13 @@ use queuecost::error::{Context, Result};
 use crate::table::{Row, Target};
 use crate::tools::{Queuecost, output_of};
 
-pub const NAMES: [&str; 5] = ["pacing", "waking", "waking-with-work", "waking-prefetch-1", "mqtt"];
+pub const NAMES: [&str; 6] =
+    ["pacing", "waking", "waking-with-work", "waking-persistent", "waking-prefetch-1", "transports"];
 const DESIGN: &str = "clients.count=32 load.rate=2000 load.warmup=1s load.duration=5s measure.settle=0s";
 /// Makes the generator wake for everything that arrives.
 const WAKE_AT_ONCE: &str = "QUEUECOST_WAKE_AT_ONCE";
+const PERSISTENT: &str = "messages.persistent=true";
+const MQTT: &str = "publishers.protocol=mqtt consumers.protocol=mqtt";
 
 type Summary = HashMap<String, f64>;
 
@@ -28,43 +31,71 @@ fn run(queuecost: &Queuecost, changes: &str, variable: Option<&str>) -> Result<S
     Ok(rows.into_iter().filter_map(|(_, _, metric, _, value)| Some((metric, value?))).collect())
 }
 
-pub fn measure(name: &'static str, queuecost: &Queuecost, repeat: u32) -> Result<Vec<Row>> {
-    let awake = |changes| (changes, Some((changes, Some(WAKE_AT_ONCE))));
-    let (changes, peer) = match name {
-        "waking" => awake(""),
-        "waking-with-work" => awake("consumers.work=5ms"),
-        "waking-prefetch-1" => awake("consumers.prefetch=1 load.rate=max"),
-        "mqtt" => ("messages.persistent=true consumers.protocol=mqtt", Some(("messages.persistent=true", None))),
-        _ => ("", None),
-    };
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+/// Gives each side's runs. The sides take turns.
+fn in_turn<const N: usize>(
+    queuecost: &Queuecost,
+    repeat: u32,
+    sides: [(&str, Option<&str>); N],
+) -> Result<[Vec<Summary>; N]> {
+    let mut runs = sides.map(|_| Vec::new());
     for _ in 0..repeat {
-        ours.push(run(queuecost, changes, None)?);
-        theirs.extend(peer.map(|(changes, variable)| run(queuecost, changes, variable)).transpose()?);
-    }
-    let row = |measure, metric: &str, target| {
-        let [queuecost, peer] = [&ours, &theirs].map(|runs| runs.iter().map(|run| run[metric]).collect());
-        Row { workload: name, measure, queuecost, peer, target }
-    };
-    let cpu = |target| row("CPU per message, µs", "generator.cpu_us_per_msg", target);
-    Ok(match name {
-        "pacing" => {
-            let off =
-                ours.iter().map(|run| (run["rate.published_per_s"] / run["rate.target_per_s"] - 1.0).abs() * 100.0);
-            vec![
-                Row {
-                    queuecost: off.collect(),
-                    ..row("Rate off its target, %", "rate.published_per_s", Some(Target::Under(0.5)))
-                },
-                row("Median send lag, ms", "send_lag.p50_ms", Some(Target::Under(0.3))),
-            ]
+        for (runs, (changes, variable)) in runs.iter_mut().zip(sides) {
+            runs.push(run(queuecost, changes, variable)?);
         }
-        "waking-prefetch-1" => vec![row("Acks a second", "rate.acked_per_s", Some(Target::NoLower))],
-        "mqtt" => vec![cpu(Some(Target::TimesLess(1.0)))],
-        _ => vec![
-            row("Latency p50, ms", "latency.p50_ms", Some(Target::Agrees)),
-            row("Latency p99, ms", "latency.p99_ms", Some(Target::Agrees)),
-            cpu(None),
-        ],
-    })
+    }
+    Ok(runs)
+}
+
+/// A measure's words, and its metric.
+type Measure = (&'static str, &'static str);
+const CPU: Measure = ("CPU per message, µs", "generator.cpu_us_per_msg");
+
+fn row(workload: &'static str, (measure, metric): Measure, sides: [&[Summary]; 2], target: Option<Target>) -> Row {
+    let [queuecost, peer] = sides.map(|runs| runs.iter().map(|run| run[metric]).collect());
+    Row { workload, measure, queuecost, peer, target }
+}
+
+pub fn measure(name: &'static str, queuecost: &Queuecost, repeat: u32) -> Result<Vec<Row>> {
+    let beside_waking = |changes, measures: &[(Measure, Option<Target>)]| {
+        let [ours, awake] = in_turn(queuecost, repeat, [(changes, None), (changes, Some(WAKE_AT_ONCE))])?;
+        Ok(measures.iter().map(|(measure, target)| row(name, *measure, [&ours, &awake], *target)).collect())
+    };
+    let agrees = |words, metric| ((words, metric), Some(Target::Agrees));
+    let (p50, p99) = (agrees("Latency p50, ms", "latency.p50_ms"), agrees("Latency p99, ms", "latency.p99_ms"));
+    match name {
+        "pacing" => pacing(queuecost, repeat),
+        "waking" => beside_waking("", &[p50, p99, (CPU, None)]),
+        "waking-with-work" => beside_waking("consumers.work=5ms", &[p50, p99, (CPU, None)]),
+        "waking-persistent" => {
+            beside_waking(PERSISTENT, &[p50, p99, agrees("Confirm p50, ms", "confirm.p50_ms"), (CPU, None)])
+        }
+        "waking-prefetch-1" => beside_waking(
+            "consumers.prefetch=1 load.rate=max",
+            &[(("Acks a second", "rate.acked_per_s"), Some(Target::NoLower))],
+        ),
+        _ => transports(queuecost, repeat),
+    }
+}
+
+fn pacing(queuecost: &Queuecost, repeat: u32) -> Result<Vec<Row>> {
+    let [runs] = in_turn(queuecost, repeat, [("", None)])?;
+    let lag = row("pacing", ("Median send lag, ms", "send_lag.p50_ms"), [&runs, &[]], Some(Target::Under(0.3)));
+    let off = runs.iter().map(|run| (run["rate.published_per_s"] / run["rate.target_per_s"] - 1.0).abs() * 100.0);
+    let (measure, target) = ("Rate off its target, %", Some(Target::Under(0.5)));
+    Ok(vec![Row { measure, queuecost: off.collect(), peer: Vec::new(), target, ..lag }, lag])
+}
+
+/// Each beside plain AMQP. MQTT at QoS 1 is always persistent, so all are.
+fn transports(queuecost: &Queuecost, repeat: u32) -> Result<Vec<Row>> {
+    let secure_websocket = format!("{MQTT} consumers.transport=websocket broker.tls=true");
+    let gateway = "queues.layout=sharded queues.count=8 gateway.offline=drop";
+    let designs = ["", MQTT, "broker.tls=true", &secure_websocket, gateway].map(|it| format!("{PERSISTENT} {it}"));
+    let [amqp, mqtt, tls, secure_websocket, gateway] =
+        in_turn(queuecost, repeat, designs.each_ref().map(|changes| (changes.as_str(), None)))?;
+    Ok(vec![
+        row("mqtt", CPU, [&mqtt, &amqp], Some(Target::TimesLess(1.0))),
+        row("amqp-tls", CPU, [&tls, &amqp], None),
+        row("mqtt-websocket-tls", CPU, [&secure_websocket, &amqp], None),
+        row("gateway", CPU, [&gateway, &amqp], None),
+    ])
 }

@@ -26,6 +26,8 @@ pub struct Batching {
     /// How many messages a thread may be delivered, and may publish, for each sleep.
     most: [f64; 2],
     paced: bool,
+    /// A late ack would show, so the thread stays awake while a message is on its way. Confirms can still wait.
+    awaits_deliveries: bool,
     /// When it last counted those two, and their counts and rates then.
     counted_ns: u64,
     counts: [u64; 2],
@@ -33,28 +35,34 @@ pub struct Batching {
     awake_until_ns: u64,
 }
 
-/// Whether a late read or ack would show in something that is measured.
-fn is_timed_by_its_answers(group: &Topology, paced: bool) -> bool {
-    let (consumers, window) = (&group.consumers, group.publishers.confirm_window);
-    let acknowledges = consumers.ack != Ack::Auto && consumers.per_queue > 0;
-    let small = |window: u32| (1..LEAST_WINDOW).contains(&window);
-    // A classic queue confirms a persistent message as soon as that is acknowledged.
-    let confirms_acks = group.queues.kind == QueueType::Classic && group.queues.durable && group.persistent;
+fn is_small(window: u32) -> bool {
+    (1..LEAST_WINDOW).contains(&window)
+}
+
+/// Whether a late read of anything would show in something that is measured.
+fn needs_prompt_reads(group: &Topology) -> bool {
+    let consumers = &group.consumers;
     let reconnects = group.storm.is_some() || group.churn.is_some() || group.run.outage.is_some();
     let slow_link = consumers.bandwidth.is_some() || consumers.round_trip.as_ns() > 0;
     let gives_back = consumers.may_fail() || consumers.crash_after.is_some();
-    (acknowledges && (small(consumers.prefetch.into()) || (paced && confirms_acks && window > 0)))
-        || small(window)
-        || group.reply.is_some()
-        || reconnects
-        || slow_link
-        || gives_back
+    is_small(group.publishers.confirm_window) || group.reply.is_some() || reconnects || slow_link || gives_back
+}
+
+fn needs_prompt_acks(group: &Topology, paced: bool) -> bool {
+    let (consumers, queues) = (&group.consumers, &group.queues);
+    let acknowledges = consumers.ack != Ack::Auto && consumers.per_queue > 0;
+    // A classic queue confirms a persistent message as soon as that is acknowledged.
+    let hastens_confirms = queues.kind == QueueType::Classic && queues.durable && group.persistent;
+    let times_confirms = paced && group.publishers.confirm_window > 0;
+    acknowledges && (is_small(consumers.prefetch.into()) || (hastens_confirms && times_confirms))
 }
 
 impl Batching {
-    /// For one of this many threads. The default never sleeps.
+    /// For one of this many threads, over all shares. The default never sleeps.
     pub fn new(group: &Topology, paced: bool, threads: usize) -> Self {
-        if is_timed_by_its_answers(group, paced) {
+        let awaits_deliveries = needs_prompt_acks(group, paced);
+        let knows_what_is_on_its_way = paced && threads == 1 && group.copies() == 1;
+        if needs_prompt_reads(group) || (awaits_deliveries && !knows_what_is_on_its_way) {
             return Self::default();
         }
         let consumers = &group.consumers;
@@ -64,11 +72,16 @@ impl Batching {
         let part_of = |window: u32| if window == 0 { f64::INFINITY } else { PART_OF_A_WINDOW * f64::from(window) };
         let by_prefetch = part_of(if consumers.ack == Ack::Auto { 0 } else { consumers.prefetch.into() }) / of_busiest;
         let by_stamps = MESSAGES_IN_A_READ / (of_busiest * f64::from(consumers.per_connection)).min(1.0);
-        let delivered = if paced { by_prefetch.min(by_stamps) } else { by_prefetch };
+        let delivered = match (awaits_deliveries, paced) {
+            (true, _) => f64::INFINITY,
+            (false, true) => by_prefetch.min(by_stamps),
+            (false, false) => by_prefetch,
+        };
         let published = part_of(group.publishers.confirm_window) * f64::from(group.publishers.count.max(1));
         // Flat out and with no window, only a full socket holds a publisher back, and it must not run empty.
         let published = if paced || published.is_finite() { published } else { 0.0 };
-        Self { most: [delivered, published].map(|all| all / threads as f64), paced, ..Self::default() }
+        let most = [delivered, published].map(|all| all / threads as f64);
+        Self { most, paced, awaits_deliveries, ..Self::default() }
     }
 
     pub fn note_read(&mut self, deliveries: usize, now_ns: u64) {
@@ -87,7 +100,9 @@ impl Batching {
         let busy = self.rates_per_ns.iter().any(|rate| rate * 1e9 >= LEAST_RATE_PER_S);
         let limits = self.most.iter().zip(self.rates_per_ns).map(|(most, rate)| most / rate);
         let longest_ns = limits.fold(*SLEEP_NS.end(), f64::min);
-        (busy && now_ns >= self.awake_until_ns && SLEEP_NS.contains(&longest_ns)).then_some(longest_ns as u64)
+        let on_its_way = counters.published > counters.delivered + counters.for_offline;
+        let stays_awake = now_ns < self.awake_until_ns || (self.awaits_deliveries && on_its_way);
+        (busy && !stays_awake && SLEEP_NS.contains(&longest_ns)).then_some(longest_ns as u64)
     }
 }
 
@@ -126,10 +141,20 @@ mod tests {
 
     #[test]
     fn a_design_that_is_timed_by_its_answers_never_sleeps() {
-        for changes in
-            ["consumers.prefetch=1", "publishers.confirm_window=4", "reply={}", "messages.persistent=true", "churn={}"]
-        {
+        for changes in ["publishers.confirm_window=4", "reply={}", "churn={}"] {
             assert_eq!(sleep_at(600, &mut batching(changes, true)), None, "{changes}");
+        }
+        assert_eq!(sleep_at(600, &mut batching("consumers.prefetch=1", false)), None);
+    }
+
+    #[test]
+    fn where_a_late_ack_would_show_a_thread_sleeps_only_once_all_has_been_delivered() {
+        for changes in ["consumers.prefetch=1", "messages.persistent=true"] {
+            let sleeps = [(599, 0), (599, 1), (600, 0)].map(|(delivered, for_offline)| {
+                let counters = Counters { published: 600, delivered, for_offline, ..Counters::default() };
+                batching(changes, true).longest_sleep_ns(&counters, SECOND_NS)
+            });
+            assert_eq!(sleeps, [None, Some(2_500_000), Some(2_500_000)], "{changes}");
         }
     }
 

@@ -50,6 +50,11 @@ impl Load {
         self.steps.as_ref()?.iter().map(|step| step.rate.max(step.ramp_to.unwrap_or(0.0))).reduce(f64::max)
     }
 
+    /// Where a search of the rate begins. A flat-out load has no rate of its own.
+    pub fn first_rate_to_try(&self) -> f64 {
+        self.highest_rate().unwrap_or(1000.0)
+    }
+
     pub fn changes_rate(&self) -> bool {
         self.steps.as_ref().is_some_and(|steps| steps.len() > 1 || steps[0].ramp_to.is_some())
     }

@@ -63,7 +63,7 @@ impl Group {
     fn number_at(&self, key: &str, unit: Unit) -> Option<f64> {
         let keys = self.given_keys();
         let value = match key {
-            RATE_KEY => return self.load.as_ref().map(|load| load.highest_rate().unwrap_or(1000.0)),
+            RATE_KEY => return self.load.as_ref().map(|load| load.first_rate_to_try()),
             "backlog.messages" => return self.backlog.map(|messages| messages as f64),
             _ => keys.pointer(&format!("/{}", key.replace('.', "/")))?,
         };

@@ -66,7 +66,8 @@ impl Generator {
         let threads = (threads.ceil() as usize).clamp(1, cores);
         let paced = unbounded || rate.is_some();
         let batches = ARRIVALS_ARE_STAMPED && std::env::var_os(WAKE_AT_ONCE).is_none();
-        let batching = if batches { Batching::new(&topology, paced, threads) } else { Batching::default() };
+        let all_threads = threads * share.count as usize;
+        let batching = if batches { Batching::new(&topology, paced, all_threads) } else { Batching::default() };
         let (clock, stop) = (Clock(epoch), CancellationToken::new());
         Ok(Self {
             listeners,

@@ -99,7 +99,8 @@ proptest! {
 fn a_message_is_read_past_properties_of_any_length() {
     for length in [0, 100, 300] {
         let id = QosPid::Level1(7.try_into().unwrap());
-        let mut message = v5::Publish { dup: true, ..v5::Publish::new(id, "a".try_into().unwrap(), vec![9; 40].into()) };
+        let mut message =
+            v5::Publish { dup: true, ..v5::Publish::new(id, "a".try_into().unwrap(), vec![9; 40].into()) };
         message.properties.correlation_data = Some(vec![1; length].into());
         let read = packets::decode(Version::V5, v5::Packet::from(message).encode().unwrap().as_ref());
         assert_eq!(read.unwrap(), Incoming::Message { id: Some(7), again: true, head: [9; _] });

@@ -48,8 +48,7 @@ pub async fn search(
     setup.shares.perform(Step::Drain).await?;
 
     let varied = setup.groups.iter().map(|group| goal.group.is_none() || goal.group == group.name);
-    let written: Vec<_> =
-        varied.zip(asked).map(|(varied, load)| varied.then(|| load.highest_rate().unwrap_or(1000.0))).collect();
+    let written: Vec<_> = varied.zip(asked).map(|(varied, load)| varied.then(|| load.first_rate_to_try())).collect();
     let total: f64 = written.iter().flatten().sum();
     let parts: Vec<_> =
         written.iter().map(|rate| rate.map(|rate| if total > 0.0 { rate / total } else { 1.0 })).collect();
