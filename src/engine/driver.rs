@@ -26,12 +26,11 @@ pub async fn drive<R: Role, P: Protocol>(
 ) {
     let (mut timer, mut last_ns) = (Timer::new(&thread.timers), 0);
     loop {
-        let (leaving, deadline_ns) = (client.is_leaving(), client.deadline_ns());
         let (order, events) = tokio::select! {
             biased;
-            order = orders.recv(), if !leaving => (Some(order), Vec::new()),
+            order = orders.recv(), if !client.is_leaving() => (Some(order), Vec::new()),
             events = link.events() => (None, events),
-            () = timer.until(deadline_ns) => (None, Vec::new()),
+            () = timer.until(client.deadline_ns()) => (None, Vec::new()),
         };
         let (now_ns, tally) = (thread.timers.clock.now_ns(), &mut *thread.tally());
         let waited = link.arrived.take().and_then(|arrived| arrived.elapsed().ok()).unwrap_or_default();

@@ -51,13 +51,12 @@ impl LoadThread {
     /// No client has anything to do, and the runtime looks at the sockets next. So after a sleep the clients that are
     /// due go first: a late send would count as latency, whereas what waits to be read has its stamp already.
     fn idle(&self) {
-        let (timers, now_ns) = (&self.timers, self.timers.clock.now_ns());
+        let now_ns = self.timers.clock.now_ns();
         let longest_ns = self.batching().longest_sleep_ns(&self.tally().counters, now_ns);
-        longest_ns.inspect(|longest_ns| timers.sleep_until(now_ns + longest_ns));
-        let now_ns = timers.clock.now_ns();
-        if !timers.wake_due(now_ns) {
-            timers.set_for_next(now_ns);
+        if let Some(longest_ns) = longest_ns {
+            self.timers.sleep_until(now_ns + longest_ns);
         }
+        self.timers.wake_due_or_set();
     }
 
     /// Only the control thread, now and then, competes for it.

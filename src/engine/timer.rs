@@ -7,6 +7,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+
 use crate::agenda::Agenda;
 
 const OVERDUE_NS: u64 = 50_000;
@@ -32,11 +34,13 @@ pub struct Timers {
     system: system::Timer,
     /// The time that the system's timer was last set for.
     set_for_ns: AtomicU64,
+    look_again: Notify,
 }
 
 impl Timers {
     pub fn new(clock: Clock) -> io::Result<Self> {
-        Ok(Self { clock, sleepers: Agenda::new().into(), system: system::Timer::new()?, set_for_ns: 0.into() })
+        let (sleepers, system) = (Agenda::new().into(), system::Timer::new()?);
+        Ok(Self { clock, sleepers, system, set_for_ns: 0.into(), look_again: Notify::new() })
     }
 
     fn sleepers(&self) -> MutexGuard<'_, Agenda<Waker>> {
@@ -44,8 +48,12 @@ impl Timers {
     }
 
     /// For a thread that is about to wait for its sockets.
-    pub fn set_for_next(&self, now_ns: u64) {
-        if let Some(next_ns) = self.sleepers().next_ns()
+    pub fn wake_due_or_set(&self) {
+        let now_ns = self.clock.now_ns();
+        if self.wake_due(now_ns) {
+            // Those tasks may all have ended, and the runtime would then wait with no timer set.
+            self.look_again.notify_one();
+        } else if let Some(next_ns) = self.sleepers().next_ns()
             && (self.set_for_ns.swap(next_ns, Relaxed) != next_ns || next_ns <= now_ns)
         {
             self.system.set(Duration::from_nanos(next_ns.saturating_sub(now_ns).max(1)));
@@ -59,14 +67,19 @@ impl Timers {
     }
 
     /// False if nothing was due.
-    pub fn wake_due(&self, now_ns: u64) -> bool {
+    fn wake_due(&self, now_ns: u64) -> bool {
         let mut sleepers = self.sleepers();
         std::iter::from_fn(|| sleepers.pop_due(now_ns)).map(|(_, waker)| waker.wake()).count() > 0
     }
 
     pub async fn run(&self) {
         system::sleep_exactly();
-        while self.system.fired().await.is_ok() {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.look_again.notified() => {}
+                fired = self.system.fired() => if fired.is_err() { return },
+            }
             self.wake_due(self.clock.now_ns());
         }
     }
@@ -176,5 +189,20 @@ mod system {
             self.0.send_replace(None);
             Ok(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_deadline_whose_task_has_ended_does_not_leave_the_thread_without_a_timer() {
+        let timers = Timers::new(Clock(Instant::now())).unwrap();
+        timers.sleepers().add(0, Waker::noop().clone());
+        timers.wake_due_or_set();
+        assert_eq!(timers.look_again.notified().now_or_never(), Some(()));
     }
 }
