@@ -16,7 +16,7 @@ use crate::client::{Command, Event, Link, no_handshake};
 use crate::error::{Error, Result};
 use crate::protocol::{Output, Protocol};
 use crate::rabbitmq::Server;
-use crate::transport::{self, Endpoint, Socket, failure};
+use crate::transport::{self, Endpoint, Registration, Socket, failure};
 
 thread_local! {
     /// Reads are decoded at once, so all of a thread's connections can share one buffer.
@@ -38,6 +38,8 @@ enum State<P> {
 pub struct Connection<P: Protocol> {
     endpoints: Arc<[Endpoint]>,
     session: P::Session,
+    /// Absent, tokio drives its sockets.
+    registration: Option<Arc<Registration>>,
     node: usize,
     state: State<P>,
     /// When the bytes behind the last events had arrived, if the kernel said.
@@ -73,24 +75,29 @@ fn read(socket: &mut Box<dyn Socket>, context: &mut Context, buffer: &mut ReadBu
 }
 
 impl<P: Protocol> Connection<P> {
-    pub fn new(endpoints: Arc<[Endpoint]>, session: P::Session) -> Self {
-        Self { endpoints, session, node: 0, state: State::Closed, arrived: None }
+    pub fn new(endpoints: Arc<[Endpoint]>, session: P::Session, registration: Option<Arc<Registration>>) -> Self {
+        Self { endpoints, session, registration, node: 0, state: State::Closed, arrived: None }
     }
 
-    /// Writes what is waiting, and reads what has come. Safe to cancel.
+    /// Waits for some events. Safe to cancel.
     pub async fn events(&mut self) -> Vec<Event> {
         poll_fn(|context| {
             let mut events = Vec::new();
-            if let Err(error) = self.exchange(context, &mut events) {
-                let error = match std::mem::replace(&mut self.state, State::Closed) {
-                    State::Open { protocol, .. } => protocol.explain(error),
-                    _ => error,
-                };
-                events.push(Event::Lost(error.into()));
-            }
+            self.poll_events(context, &mut events);
             if events.is_empty() { Poll::Pending } else { Poll::Ready(events) }
         })
         .await
+    }
+
+    /// Writes what is waiting, and reads what has come.
+    pub fn poll_events(&mut self, context: &mut Context, events: &mut Vec<Event>) {
+        if let Err(error) = self.exchange(context, events) {
+            let error = match std::mem::replace(&mut self.state, State::Closed) {
+                State::Open { protocol, .. } => protocol.explain(error),
+                _ => error,
+            };
+            events.push(Event::Lost(error.into()));
+        }
     }
 
     fn exchange(&mut self, context: &mut Context, events: &mut Vec<Event>) -> Result<()> {
@@ -133,7 +140,8 @@ impl<P: Protocol> Connection<P> {
 impl<P: Protocol> Link for Connection<P> {
     fn connect(&mut self, node: usize) {
         self.node = node % self.endpoints.len();
-        self.state = State::Dialling(Box::pin(transport::dial(self.endpoints[self.node].clone())));
+        let dialling = transport::dial(self.endpoints[self.node].clone(), self.registration.clone());
+        self.state = State::Dialling(Box::pin(dialling));
     }
 
     fn send(&mut self, command: Command) {
@@ -163,7 +171,7 @@ impl<P: Protocol> Link for Connection<P> {
 
 /// Logs in and out again, to learn what the broker says of itself.
 pub async fn greet<P: Protocol>(endpoint: &Endpoint, session: P::Session, deadline: Duration) -> Result<Server> {
-    let (mut connection, mut server) = (Connection::<P>::new([endpoint.clone()].into(), session), None);
+    let (mut connection, mut server) = (Connection::<P>::new([endpoint.clone()].into(), session, None), None);
     connection.connect(0);
     let visit = async {
         loop {

@@ -3,7 +3,9 @@
 mod batching;
 mod connection;
 mod driver;
+mod event_loop;
 mod generator;
+mod inbox;
 mod listeners;
 mod running;
 mod thread;

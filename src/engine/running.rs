@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::driver::Waiter;
@@ -19,7 +18,7 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(7);
 /// The client leaves when this is dropped.
 pub struct Running<R: Role> {
     pub orders: mpsc::UnboundedSender<(R::Order, Waiter)>,
-    pub task: JoinHandle<()>,
+    pub ended: oneshot::Receiver<()>,
 }
 
 impl<R: Role> Running<R> {
@@ -36,13 +35,13 @@ pub type Clients<R> = RefCell<Vec<Running<R>>>;
 /// Closes connections a few at a time, since closing thousands at once takes the broker's memory up.
 pub async fn close<R: Role>(clients: &Clients<R>) {
     let hurry = Cell::new(false);
-    let leave = async |Running { orders, task }: Running<R>| {
+    let leave = async |Running { orders, ended }: Running<R>| {
         drop(orders);
         let started = Instant::now();
         if hurry.get() {
-            return Some(task);
+            return Some(ended);
         }
-        let _ = timeout(CLOSE_DEADLINE, task).await;
+        let _ = timeout(CLOSE_DEADLINE, ended).await;
         // A broker that is this slow to say goodbye to one would be as slow with each of the rest.
         hurry.set(hurry.get() || started.elapsed() > CLOSE_DEADLINE / 2);
         None

@@ -1,11 +1,12 @@
 //! Opens a stream of bytes to an endpoint, and explains a failure.
 
 use std::io;
+use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::arrival::stamped;
 use super::endpoint::Endpoint;
+use super::polled::{PolledSocket, Registration};
 use super::slow_link::SlowLink;
 use super::websocket;
 use crate::error::Error;
@@ -13,10 +14,14 @@ use crate::error::Error;
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-pub async fn dial(endpoint: Endpoint) -> io::Result<Box<dyn Socket>> {
+/// With no `registration`, or behind a slow link, the socket stays tokio's.
+pub async fn dial(endpoint: Endpoint, registration: Option<Arc<Registration>>) -> io::Result<Box<dyn Socket>> {
     let tcp = endpoint.dial().await?;
-    let tcp: Box<dyn Socket> =
-        if endpoint.link == SlowLink::default() { Box::new(stamped(tcp)?) } else { Box::new(endpoint.link.over(tcp)) };
+    let tcp: Box<dyn Socket> = match registration {
+        _ if endpoint.link != SlowLink::default() => Box::new(endpoint.link.over(tcp)),
+        Some(registration) => Box::new(PolledSocket::new(tcp.into_std()?, registration)?),
+        None => Box::new(tcp),
+    };
     let socket: Box<dyn Socket> = match &endpoint.tls {
         Some(config) => {
             let name = endpoint.host().to_owned().try_into().map_err(io::Error::other)?;

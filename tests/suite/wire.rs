@@ -31,7 +31,7 @@ fn lapin_reads_what_we_write_and_we_read_what_lapin_writes() {
     broker.with_channel("/", async |lapin| {
         lapin.queue_declare("q".into(), QueueDeclareOptions::durable(), Default::default()).await
     });
-    let mut link = Connection::<Amqp>::new(broker.access.amqp.clone().into(), ());
+    let mut link = Connection::<Amqp>::new(broker.access.amqp.clone().into(), (), None);
     block_on(async {
         link.connect(0);
         hear_until(&mut link, |event, _| matches!(event, Event::LoggedIn(_))).await;

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::Generator;
 use crate::client::{Client, ConsumerOrder, Consumers, Publisher, Role, Source};
 use crate::engine::connection::Connection;
-use crate::engine::driver::{Waiter, drive};
+use crate::engine::driver::{Control, Driver, Waiter};
 use crate::engine::running::{CONNECTING_AT_ONCE, Clients, Running};
 use crate::error::{Error, Result};
 use crate::protocol::amqp::Amqp;
@@ -38,20 +38,21 @@ impl Generator {
 
     /// Starts client `number` on its thread and its node. This is the one place that names a protocol.
     pub(super) fn start<R: Role>(&self, role: R, number: usize, route: Route, waiter: Option<Waiter>) -> Running<R> {
-        let (client, (orders, inbox)) = (Client::new(role, number), mpsc::unbounded_channel());
-        let (shared, trouble) = (self.shared.clone(), self.trouble.clone());
-        let thread = &self.threads[number % self.threads.len()];
-        let task = match route {
-            (endpoints, None) => {
-                let link = Connection::<Amqp>::new(endpoints.clone(), ());
-                thread.runtime.spawn(drive(client, link, shared, thread.clone(), inbox, waiter, trouble))
+        let ((orders, its_orders), (until_it_ends, ended)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let (trouble, shared, client) = (self.trouble.clone(), self.shared.clone(), Client::new(role, number));
+        let control = Control { orders: its_orders, waiter, _until_it_ends: until_it_ends, trouble };
+        let (endpoints, session) = (route.0.clone(), route.1);
+        self.threads[number % self.threads.len()].spawn(Box::new(move |waker, registration| match session {
+            None => {
+                let link = Connection::<Amqp>::new(endpoints, (), Some(registration));
+                Box::new(Driver::new(client, link, shared, control, waker))
             }
-            (endpoints, Some(session)) => {
-                let link = Connection::<Mqtt>::new(endpoints.clone(), session.into());
-                thread.runtime.spawn(drive(client, link, shared, thread.clone(), inbox, waiter, trouble))
+            Some(session) => {
+                let link = Connection::<Mqtt>::new(endpoints, session.into(), Some(registration));
+                Box::new(Driver::new(client, link, shared, control, waker))
             }
-        };
-        Running { orders, task }
+        }));
+        Running { orders, ended }
     }
 
     /// Starts one more of these clients, and waits until it is ready.

@@ -103,8 +103,9 @@ impl Generator {
         let (cpu, busy): (_, Vec<_>) = (own_cpu(), self.threads.iter().map(|thread| thread.busy()).collect());
         self.window_ends().await;
         self.threads[0].tally().window.generator_cpu_ns = (own_cpu() - cpu).as_nanos() as u64;
-        for (thread, before) in self.threads.iter().zip(busy) {
-            thread.tally().window.busy_ns = thread.busy().saturating_sub(before).as_nanos() as u64;
+        for (thread, [own_before, helper_before]) in self.threads.iter().zip(busy) {
+            let [own, helper] = thread.busy();
+            thread.tally().window.busy_ns = (own - own_before).max(helper - helper_before).as_nanos() as u64;
         }
     }
 
@@ -150,7 +151,7 @@ impl Generator {
                 }
                 let mut visitors = visitors.borrow_mut();
                 if visitors.len() == visitors.capacity() {
-                    visitors.retain(|visitor: &Running<Visitor>| !visitor.task.is_finished());
+                    visitors.retain(|visitor: &Running<Visitor>| !visitor.orders.is_closed());
                 }
                 let visitor = Visitor::new(topology, churn, arrival);
                 visitors.push(self.start(visitor, arrival as usize, (&self.listeners.amqp, None), None));
@@ -162,7 +163,7 @@ impl Generator {
             () = arrive => {}
             () = self.window_ends() => {}
         }
-        let leaving: Vec<_> = visitors.take().into_iter().map(|visitor| visitor.task).collect();
+        let leaving: Vec<_> = visitors.take().into_iter().map(|visitor| visitor.ended).collect();
         join_all(leaving).await;
     }
 }

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::SetOnce;
 use tokio::time::sleep;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::batching::Batching;
 use super::listeners::Listeners;
@@ -17,7 +16,7 @@ use super::running::{Clients, close};
 use super::thread::LoadThread;
 use super::timer::Clock;
 use crate::client::{self, ClientOrder, Consumers, Counters, Drain, Head, Publisher, Report, Shared, Source, Tally};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::scenario::Load;
 use crate::topology::{Share, Topology};
 use crate::transport::ARRIVALS_ARE_STAMPED;
@@ -35,8 +34,7 @@ pub struct Generator {
     listeners: Listeners,
     share: Share,
     clock: Clock,
-    threads: Vec<Arc<LoadThread>>,
-    _stop_threads: DropGuard,
+    threads: Vec<LoadThread>,
     /// The first thing to go wrong that the scenario did not ask for.
     trouble: Arc<SetOnce<Error>>,
     /// One for each publisher.
@@ -68,15 +66,13 @@ impl Generator {
         let batches = ARRIVALS_ARE_STAMPED && std::env::var_os(WAKE_AT_ONCE).is_none();
         let all_threads = threads * share.count as usize;
         let batching = if batches { Batching::new(&topology, paced, all_threads) } else { Batching::default() };
-        let (clock, stop) = (Clock(epoch), CancellationToken::new());
+        let clock = Clock(epoch);
+        let start = |_| LoadThread::start(clock, batching.clone()).cannot("start a load thread");
         Ok(Self {
             listeners,
             share,
             clock,
-            _stop_threads: stop.clone().drop_guard(),
-            threads: (0..threads)
-                .map(|_| LoadThread::start(clock, batching.clone(), stop.clone()))
-                .collect::<Result<_>>()?,
+            threads: (0..threads).map(start).collect::<Result<_>>()?,
             trouble: Arc::default(),
             client_orders: client::divide(&topology, share).into_iter().map(Arc::new).collect(),
             publishers: RefCell::default(),

@@ -1,9 +1,13 @@
 //! Cuts a stream into packets. Of a message it keeps only the start, so a large one costs no memory.
 
-use mqtt_proto::v5::{Header, PacketType};
+use mqtt_proto::v5::Header;
 
 use crate::error::{Error, Result};
 
+/// A packet's first byte: its type, and the flags of a message.
+pub const TYPE: u8 = 0xf0;
+pub const PUBLISH: u8 = 0x30;
+pub const PUBACK: u8 = 0x40;
 /// Room for the longest topic, any properties that RabbitMQ adds, and the head of the body.
 const KEPT_OF_A_MESSAGE: usize = 1024;
 /// No answer to anything that we send is nearly as long.
@@ -20,23 +24,27 @@ pub struct Framing {
     received: usize,
 }
 
-/// The length of the packet that starts here, and how much of it is kept. Absent if its header has not all come.
-fn lengths(bytes: &[u8]) -> Result<Option<(usize, usize)>> {
-    let Header { typ, remaining_len, .. } = match Header::decode(bytes) {
-        Err(cause) if cause.is_eof() => return Ok(None),
-        header => header.map_err(malformed)?,
-    };
-    let length = header_bytes(bytes) + remaining_len as usize;
-    match typ {
-        PacketType::Publish => Ok(Some((length, length.min(KEPT_OF_A_MESSAGE)))),
-        _ if length > LARGEST_ANSWER => Err(malformed(format_args!("a {typ:?} packet of {length} bytes"))),
-        _ => Ok(Some((length, length))),
-    }
+/// Takes a length of up to four bytes off the front. Each has seven bits of it, the lowest first.
+pub fn take_length(bytes: &mut &[u8]) -> Option<usize> {
+    let digits = bytes.split_off(..=bytes.iter().take(4).position(|byte| *byte < 0x80)?)?;
+    Some(digits.iter().rfold(0, |length, byte| length << 7 | usize::from(byte & 0x7f)))
 }
 
-/// Of a packet whose header is whole. The library's `total_len` is not what its name says.
-pub fn header_bytes(packet: &[u8]) -> usize {
-    2 + packet[1..].iter().take_while(|byte| **byte >= 0x80).count()
+/// The length of the packet that starts here, and how much of it is kept. Absent if its header has not all come.
+fn lengths(bytes: &[u8]) -> Result<Option<(usize, usize)>> {
+    let Some((&first, mut rest)) = bytes.split_first() else { return Ok(None) };
+    let length = take_length(&mut rest).map(|remaining| bytes.len() - rest.len() + remaining);
+    match length {
+        Some(length) if first & TYPE == PUBLISH => Ok(Some((length, length.min(KEPT_OF_A_MESSAGE)))),
+        Some(length @ ..=LARGEST_ANSWER) if first == PUBACK => Ok(Some((length, length))),
+        _ => match (Header::decode(bytes), length) {
+            (Err(cause), _) if !cause.is_eof() => Err(malformed(cause)),
+            (Ok(Header { typ, .. }), Some(length)) if length > LARGEST_ANSWER => {
+                Err(malformed(format_args!("a {typ:?} packet of {length} bytes")))
+            }
+            _ => Ok(length.map(|length| (length, length))),
+        },
+    }
 }
 
 impl Framing {

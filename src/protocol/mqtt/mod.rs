@@ -8,7 +8,6 @@ mod tests;
 
 use std::sync::Arc;
 
-use mqtt_proto::Pid;
 use mqtt_proto::v3::Packet;
 
 pub use session::Session;
@@ -127,7 +126,7 @@ impl Protocol for Mqtt {
                 return packets::publish(output, session.options.version, id, &message);
             }
             Command::Subscribe { .. } => packets::subscribe(session),
-            Command::Ack { tag, .. } if let Ok(id) = Pid::try_from(tag as u16) => packets::plain(&Packet::Puback(id)),
+            Command::Ack { tag: id @ 1.., .. } => return packets::ack(output, id as u16),
             Command::Heartbeat => packets::plain(&Packet::Pingreq),
             Command::LogOut => packets::plain(&Packet::Disconnect),
             // A message that came at QoS 0 needs no ack, and a scenario that needs any other command is refused.

@@ -2,7 +2,7 @@
 
 use mqtt_proto::{Pid, QoS, TopicFilter, VarBytes, v3, v5};
 
-use super::framing::{header_bytes, malformed};
+use super::framing::{PUBACK, PUBLISH, TYPE, malformed, take_length};
 use super::session::Session;
 use crate::client::{HEAD_BYTES, Head, Publish};
 use crate::error::{Error, Result};
@@ -11,9 +11,7 @@ use crate::rabbitmq::mqtt::{self, Options, SESSION_EXPIRY_S, Version};
 use crate::transport::Endpoint;
 
 pub const KEEP_ALIVE_S: u16 = 60;
-/// A packet's first byte: its type, and the flags of a message.
-const TYPE: u8 = 0xf0;
-const PUBLISH: u8 = 0x30;
+/// The flags in a message's first byte.
 const SENT_AGAIN: u8 = 0b1000;
 const QOS: u8 = 0b0110;
 
@@ -73,6 +71,11 @@ pub fn subscribe(Session { options, filter, .. }: &Session) -> VarBytes {
     }
 }
 
+pub fn ack(output: &mut Output, id: u16) {
+    let [high, low] = id.to_be_bytes();
+    output.bytes.extend([PUBACK, 2, high, low]);
+}
+
 /// Written in place, since the library would need the whole body in memory. Without an id it goes at QoS 0.
 pub fn publish(output: &mut Output, version: Version, id: Option<u16>, &Publish { key, head, size, .. }: &Publish) {
     let no_properties: &[u8] = if version == Version::V5 { &[0] } else { &[] };
@@ -93,18 +96,19 @@ pub fn publish(output: &mut Output, version: Version, id: Option<u16>, &Publish 
 
 /// Read in place, since the library would copy the topic, the properties and the body.
 fn message(version: Version, packet: &[u8]) -> Option<Incoming> {
-    let (topic_bytes, rest) = packet.get(header_bytes(packet)..)?.split_first_chunk()?;
+    let (&flags, mut rest) = packet.split_first().filter(|(flags, _)| *flags & QOS != QOS)?;
+    take_length(&mut rest)?;
+    let (topic_bytes, rest) = rest.split_first_chunk()?;
     let (mut rest, mut id) = (rest.get(usize::from(u16::from_be_bytes(*topic_bytes))..)?, None);
-    if packet[0] & QOS != 0 {
+    if flags & QOS != 0 {
         id = Some(u16::from_be_bytes(*rest.split_off(..2)?.first_chunk()?));
     }
     if version == Version::V5 {
-        // The length of the properties has seven bits to a byte, the lowest first.
-        let digits = rest.split_off(..=rest.iter().take(4).position(|byte| *byte < 0x80)?)?;
-        rest = rest.get(digits.iter().rfold(0, |length, byte| length << 7 | usize::from(byte & 0x7f))..)?;
+        let properties = take_length(&mut rest)?;
+        rest = rest.get(properties..)?;
     }
     let head = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
-    (id != Some(0)).then_some(Incoming::Message { id, again: packet[0] & SENT_AGAIN != 0, head })
+    (id != Some(0)).then_some(Incoming::Message { id, again: flags & SENT_AGAIN != 0, head })
 }
 
 fn refused(what: &str, code: impl std::fmt::Debug) -> Error {
@@ -117,15 +121,23 @@ fn refused_login(code: impl std::fmt::Debug) -> Error {
 
 /// `bytes` may be only the start of a message.
 pub fn decode(version: Version, bytes: &[u8]) -> Result<Incoming> {
-    match version {
-        _ if bytes[0] & TYPE == PUBLISH => message(version, bytes).ok_or_else(|| malformed("a damaged message")),
-        Version::V311 => decode_3(bytes),
-        Version::V5 => decode_5(bytes),
+    match (bytes, version) {
+        ([first, ..], _) if first & TYPE == PUBLISH => {
+            message(version, bytes).ok_or_else(|| malformed("a damaged message"))
+        }
+        // It took the message. In version 5 RabbitMQ adds the code for success, and no properties.
+        (&[PUBACK, 2, high, low], _) | (&[PUBACK, 4, high, low, 0, 0], Version::V5)
+            if let id @ 1.. = u16::from_be_bytes([high, low]) =>
+        {
+            Ok(Incoming::Answered { id, taken: true })
+        }
+        (_, Version::V311) => decode_3(bytes),
+        (_, Version::V5) => decode_5(bytes),
     }
 }
 
 fn decode_3(bytes: &[u8]) -> Result<Incoming> {
-    use v3::Packet::{Connack, Pingresp, Puback, Suback};
+    use v3::Packet::{Connack, Pingresp, Suback};
     let header = v3::Header::decode(bytes).map_err(malformed)?;
     match v3::Packet::decode(bytes).map_err(malformed)? {
         Some(Connack(answer)) if answer.code == v3::ConnectReturnCode::Accepted => Ok(Incoming::Accepted),
@@ -135,7 +147,6 @@ fn decode_3(bytes: &[u8]) -> Result<Incoming> {
             [v3::SubscribeReturnCode::MaxLevel1] => Ok(Incoming::Subscribed { qos: 1 }),
             _ => Err(refused("subscription", answer.topics)),
         },
-        Some(Puback(id)) => Ok(Incoming::Answered { id: id.value(), taken: true }),
         Some(Pingresp) => Ok(Incoming::Pong),
         _ => Err(malformed(format_args!("a {:?} packet that is cut short or out of place", header.typ))),
     }
