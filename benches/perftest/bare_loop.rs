@@ -17,7 +17,7 @@ use queuecost::topology::Queue;
 use queuecost::transport::Endpoint;
 
 use crate::tools::{Tool, url_with_login};
-use crate::workload::Workload;
+use crate::workload::{Design, Workload};
 
 const CHANNEL: u16 = 1;
 const SLEEP: Duration = Duration::from_millis(1);
@@ -88,12 +88,12 @@ impl Client {
 pub fn run(workload: &Workload, url: &str) -> Result<()> {
     let endpoint = Endpoint::parse(&format!("{url}?heartbeat=0"), &Default::default(), &Default::default())?;
     let names = Vec::from_iter((0..workload.queues).map(|number| format!("queue-{number}")));
+    let quorum = workload.design == Design::Quorum;
     let open = |prefetch, confirms| Command::Open { channel: CHANNEL, prefetch, confirms };
     let publishers = (0..workload.publishers).map(|_| Client::start(&endpoint, &[open(0, true)]));
     let consumers = names.iter().map(|name| {
-        let arguments = workload.quorum.then(|| ("x-queue-type".to_owned(), "quorum".into())).into_iter().collect();
-        let queue =
-            &Queue { name: name.clone(), durable: workload.quorum, exclusive: false, auto_delete: false, arguments };
+        let arguments = quorum.then(|| ("x-queue-type".to_owned(), "quorum".into())).into_iter().collect();
+        let queue = &Queue { name: name.clone(), durable: quorum, exclusive: false, auto_delete: false, arguments };
         let subscribe =
             Command::Subscribe { channel: CHANNEL, queue: name, auto_ack: false, from_start: false, number: None };
         Client::start(
@@ -114,7 +114,7 @@ pub fn run(workload: &Workload, url: &str) -> Result<()> {
     let publishers = workload.publishers as usize;
     let publish = |client: &mut Client, number: usize| {
         let (key, size) = (names[number % names.len()].as_bytes(), workload.body_bytes as usize);
-        let (exchange, persistent, head) = ("", workload.quorum, &Default::default());
+        let (exchange, persistent, head) = ("", quorum, &Default::default());
         let message = Publish {
             channel: CHANNEL,
             exchange,

@@ -1,7 +1,9 @@
-//! `make bench`: queuecost against RabbitMQ PerfTest, both measured from outside. Linux only.
+//! `make bench`: queuecost against RabbitMQ PerfTest and mqttwrk, all measured from outside. Linux only.
 
 mod bare_loop;
+mod mqttwrk;
 mod own_runs;
+mod perftest;
 mod sampler;
 mod table;
 mod tools;
@@ -16,10 +18,12 @@ use queuecost::broker::Installation;
 use queuecost::error::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use mqttwrk::Mqttwrk;
+use perftest::PerfTest;
 use table::{Row, Target};
-use tools::{PerfTest, Queuecost};
+use tools::{Queuecost, Tool};
 use trial::{Figures, Trial};
-use workload::{WORKLOADS, Workload};
+use workload::{Design, WORKLOADS, Workload};
 
 #[derive(Parser)]
 struct Args {
@@ -68,11 +72,14 @@ async fn run(args: Args) -> Result<()> {
         return bare_loop::run(compared[0], url);
     }
     let rabbitmq = Installation::find(None, None, &|news| eprintln!("{news}")).await?;
-    let perftest = (!compared.is_empty()).then(|| PerfTest::fetch(&args.perftest_version)).transpose()?;
+    let (by_mqtt, by_amqp): (Vec<_>, Vec<_>) = compared.into_iter().partition(|it| it.design == Design::Mqtt);
+    let mqttwrk = (!by_mqtt.is_empty()).then(Mqttwrk::fetch).transpose()?;
+    let perftest = (!by_amqp.is_empty()).then(|| PerfTest::fetch(&args.perftest_version)).transpose()?;
 
     println!(
-        "{}RabbitMQ {}; {} cores. Median (least to most) of {} runs.\n\n{}",
+        "{}{}RabbitMQ {}; {} cores. Median (least to most) of {} runs.\n\n{}",
         perftest.as_ref().map(|perftest| format!("{}; ", perftest.versions)).unwrap_or_default(),
+        mqttwrk.as_ref().map(|_| format!("mqttwrk {}; ", mqttwrk::VERSION)).unwrap_or_default(),
         rabbitmq.version().as_deref().unwrap_or("of an unknown version"),
         std::thread::available_parallelism().cannot("count the cores")?,
         args.repeat,
@@ -80,10 +87,10 @@ async fn run(args: Args) -> Result<()> {
     );
     // Rows are printed as they are ready, so that a benchmark cut short keeps what it measured.
     let print = |rows: Vec<Row>| rows.iter().for_each(|row| println!("{row}"));
-    if let Some(perftest) = &perftest {
-        for workload in compared {
-            print(compare(&rabbitmq, &queuecost, perftest, workload, args.repeat).await?);
-        }
+    let amqp = perftest.iter().flat_map(|peer| by_amqp.iter().map(move |workload| (peer as &dyn Tool, workload)));
+    let mqtt = mqttwrk.iter().flat_map(|peer| by_mqtt.iter().map(move |workload| (peer as &dyn Tool, workload)));
+    for (peer, workload) in amqp.chain(mqtt) {
+        print(compare(&rabbitmq, &queuecost, peer, workload, args.repeat).await?);
     }
     for name in own_runs::NAMES.into_iter().filter(|name| wanted(name)) {
         print(own_runs::measure(name, &queuecost, args.repeat)?);
@@ -98,11 +105,11 @@ async fn run(args: Args) -> Result<()> {
 async fn compare(
     rabbitmq: &Installation,
     queuecost: &Queuecost,
-    perftest: &PerfTest,
+    peer: &dyn Tool,
     workload: &Workload,
     repeat: u32,
 ) -> Result<Vec<Row>> {
-    let measure = async |name: &str, tool: &dyn tools::Tool| -> Result<Figures> {
+    let measure = async |name: &str, tool: &dyn Tool| -> Result<Figures> {
         let during = format!("{}, {name}", workload.name);
         let figures = async { Trial::start(rabbitmq, tool, workload).await?.measure(tool.warm_up(workload)).await };
         let figures = figures.await.map_err(|error| error.during(&during))?;
@@ -112,7 +119,7 @@ async fn compare(
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..repeat {
         ours.push(measure("queuecost", queuecost).await?);
-        theirs.push(measure("PerfTest", perftest).await?);
+        theirs.push(measure("the peer", peer).await?);
     }
     let row = |measure, read: fn(&Figures) -> f64, target| Row {
         workload: workload.name,
@@ -121,7 +128,12 @@ async fn compare(
         peer: theirs.iter().map(read).collect(),
         target,
     };
-    let times_less_cpu = if workload.rate.is_some() { 3.0 } else { 5.0 };
+    let by_amqp = workload.design != Design::Mqtt;
+    let times_less_cpu = match workload.rate {
+        _ if !by_amqp => 2.0,
+        Some(_) => 3.0,
+        None => 5.0,
+    };
     let cpu = || row("CPU per message, µs", |figures| figures.cpu_us_per_msg, Some(Target::TimesLess(times_less_cpu)));
     let mut rows = vec![
         cpu(),
@@ -130,14 +142,14 @@ async fn compare(
             |figures| figures.acks_per_s,
             Some(workload.rate.map_or(Target::AtLeastThePeer, Target::Holds)),
         ),
-        row("Peak RSS, MiB", |figures| figures.peak_rss_mib, Some(Target::TimesLess(10.0))),
+        row("Peak RSS, MiB", |figures| figures.peak_rss_mib, by_amqp.then_some(Target::TimesLess(10.0))),
         row(
             "Start to first message, s",
             |figures| figures.first_message_s,
             workload.wide.then_some(Target::TimesLess(2.0)),
         ),
     ];
-    if !cpu().is_met() {
+    if by_amqp && !cpu().is_met() {
         let mut least = Vec::new();
         for _ in 0..repeat {
             least.push(measure("the bare loop", &bare_loop::BareLoop).await?.cpu_us_per_msg);

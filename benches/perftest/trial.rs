@@ -14,8 +14,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
-use crate::tools::Tool;
-use crate::workload::Workload;
+use crate::tools::{Tool, output_of};
+use crate::workload::{Design, Workload};
 
 /// One round of the 6000 queues at 1000 messages a second.
 const WINDOW: Duration = Duration::from_secs(6);
@@ -32,6 +32,11 @@ Wait = fun Again() ->
     end
 end,
 Wait()."#;
+
+/// `mqttwrk` cannot log in, and such a client counts as `guest`.
+const ADMIT_ANYONE: &str = r#"
+ok = rabbit_auth_backend_internal:add_user(<<"guest">>, <<"guest">>, <<"benchmark">>),
+ok = rabbit_auth_backend_internal:set_permissions(<<"guest">>, <<"/">>, <<".*">>, <<".*">>, <<".*">>, <<"benchmark">>)."#;
 
 #[derive(Debug)]
 pub struct Figures {
@@ -83,11 +88,16 @@ impl Trial {
         if rabbitmq.version().is_none_or(|version| !version.starts_with("3.")) {
             spec.config = "deprecated_features.permit.transient_nonexcl_queues = true".to_owned();
         }
+        spec.offered.mqtt = workload.design == Design::Mqtt;
         let broker = PrivateBroker::start(rabbitmq, &spec).await?;
         let access = broker.access().await?;
 
         // Neither tool's start should include the rest of the broker's: its figures come some seconds after its ports.
         Probe::open(access.clone(), None, false).await?;
+
+        if spec.offered.mqtt {
+            output_of(broker.script("rabbitmqctl", 0).args(["eval", ADMIT_ANYONE]))?;
+        }
 
         let mut watcher = Command::from(broker.script("rabbitmqctl", 0));
         watcher.args(["eval", AWAIT_FIRST_ACK]).stdout(Stdio::piped()).kill_on_drop(true);

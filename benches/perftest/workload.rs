@@ -2,6 +2,16 @@
 
 use std::time::Duration;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Design {
+    /// With transient messages.
+    Classic,
+    /// With persistent messages.
+    Quorum,
+    /// Version 3.1.1 at QoS 1, with clean sessions.
+    Mqtt,
+}
+
 /// Every queue has one consumer, on a connection of its own, that acks each message.
 pub struct Workload {
     pub name: &'static str,
@@ -14,8 +24,7 @@ pub struct Workload {
     pub prefetch: u32,
     /// For each publishing connection.
     pub confirm_window: u32,
-    /// Quorum queues with persistent messages, or else classic queues with transient ones.
-    pub quorum: bool,
+    pub design: Design,
     /// From the first message until PerfTest's CPU per message has stopped falling.
     pub jvm_warm_up: Duration,
     /// So many queues that it matters how long a tool takes to start, and how much memory it needs at the least.
@@ -30,7 +39,7 @@ const STEADY: Workload = Workload {
     body_bytes: 256,
     prefetch: 10,
     confirm_window: 200,
-    quorum: false,
+    design: Design::Classic,
     jvm_warm_up: Duration::from_secs(10),
     wide: false,
 };
@@ -56,13 +65,21 @@ const TWELVE: Workload = Workload {
     ..STEADY
 };
 
-pub const WORKLOADS: [Workload; 10] = [
+const MQTT: Workload = Workload { name: "mqtt-steady", design: Design::Mqtt, queues: 1, rate: Some(4000), ..STEADY };
+
+pub const WORKLOADS: [Workload; 12] = [
     STEADY,
     Workload { name: "flat-out", rate: None, ..STEADY },
     WIDE,
     Workload { name: "32-bytes", body_bytes: 32, ..STEADY },
     Workload { name: "1-mib", body_bytes: 1 << 20, rate: Some(100), ..STEADY },
-    Workload { name: "quorum", quorum: true, rate: Some(2000), jvm_warm_up: Duration::from_secs(12), ..STEADY },
+    Workload {
+        name: "quorum",
+        design: Design::Quorum,
+        rate: Some(2000),
+        jvm_warm_up: Duration::from_secs(12),
+        ..STEADY
+    },
     Workload {
         name: "2000-publishers",
         publishers: 2000,
@@ -81,6 +98,8 @@ pub const WORKLOADS: [Workload; 10] = [
         prefetch: 100,
         ..STEADY
     },
+    MQTT,
+    Workload { name: "mqtt-flat-out", rate: None, publishers: 1, confirm_window: 100, ..MQTT },
 ];
 
 impl Workload {
@@ -101,21 +120,27 @@ impl Workload {
 
     /// The scenario file. Its load outlasts the trial, so that no checkpoint falls in the window.
     pub fn scenario(&self) -> String {
-        let Self { queues, publishers, body_bytes, prefetch, confirm_window, quorum, .. } = self;
+        let Self { queues, publishers, body_bytes, prefetch, confirm_window, design, .. } = self;
         let clients = self.senders();
         let layout = if self.is_sharded() { "sharded" } else { "per-client" };
-        let kind = if *quorum { "quorum" } else { "classic" };
+        let (kind, protocol, persistent) = match design {
+            Design::Classic => ("classic", "amqp", false),
+            Design::Quorum => ("quorum", "amqp", true),
+            Design::Mqtt => ("classic", "mqtt", true),
+        };
+        let mqtt = if *design == Design::Mqtt { r#"mqtt = { version = "3.1.1", session = "clean" }"# } else { "" };
         let rate = self.rate.map_or("\"max\"".to_owned(), |rate| rate.to_string());
         // PerfTest makes a queue durable only when its messages are persistent.
         format!(
             r#"
 clients = {{ count = {clients} }}
-queues = {{ layout = "{layout}", count = {queues}, type = "{kind}", durable = {quorum} }}
-publishers = {{ count = {publishers}, confirm_window = {confirm_window} }}
-consumers = {{ prefetch = {prefetch} }}
-messages = {{ size = "{body_bytes}B", persistent = {quorum} }}
+queues = {{ layout = "{layout}", count = {queues}, type = "{kind}", durable = {persistent} }}
+publishers = {{ count = {publishers}, confirm_window = {confirm_window}, protocol = "{protocol}" }}
+consumers = {{ prefetch = {prefetch}, protocol = "{protocol}" }}
+messages = {{ size = "{body_bytes}B", persistent = {persistent} }}
 load = {{ rate = {rate}, warmup = "0s", duration = "1h" }}
 measure = {{ settle = "0s" }}
+{mqtt}
 "#
         )
     }

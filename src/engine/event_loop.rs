@@ -174,3 +174,76 @@ impl EventLoop {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::task::Waker;
+    use std::time::Instant;
+
+    use super::*;
+
+    const MILLISECOND_NS: u64 = 1_000_000;
+    const PATIENCE: Duration = Duration::from_secs(10);
+
+    impl<F: FnMut(bool, u64) -> ControlFlow<(), Option<u64>> + Send> Task for F {
+        fn run(&mut self, woken: bool, local: &mut Local) -> ControlFlow<(), Option<u64>> {
+            self(woken, local.read_clock())
+        }
+    }
+
+    fn event_loop() -> EventLoop {
+        EventLoop::new(Local::new(Clock(Instant::now()), Arc::default(), Batching::default())).unwrap()
+    }
+
+    fn start<T: Task + 'static>(event_loop: &EventLoop, task: impl FnOnce(Waker) -> T + Send + 'static) {
+        event_loop.inbox.send(Request::Start(Box::new(|waker, _| Box::new(task(waker)))));
+    }
+
+    /// Runs the loop until the tasks have said this many things, and stops it.
+    fn first<T>(count: usize, said: &mpsc::Receiver<T>, event_loop: EventLoop) -> Vec<T> {
+        let (inbox, thread) = (event_loop.inbox.clone(), std::thread::spawn(|| event_loop.run()));
+        let heard = (0..count).map(|_| said.recv_timeout(PATIENCE).unwrap()).collect();
+        inbox.send(Request::Stop);
+        thread.join().unwrap();
+        heard
+    }
+
+    #[test]
+    fn each_task_runs_once_at_its_last_deadline_and_never_before() {
+        let (event_loop, (say, said)) = (event_loop(), mpsc::channel());
+        for due_ns in [30, 10, 20].map(|ms| ms * MILLISECOND_NS) {
+            let (say, mut deadlines) = (say.clone(), vec![due_ns, u64::MAX]);
+            start(&event_loop, move |waker| {
+                waker.wake();
+                move |woken, now_ns| match deadlines.pop().filter(|_| woken) {
+                    Some(deadline_ns) => ControlFlow::Continue(Some(deadline_ns)),
+                    None => {
+                        say.send((due_ns, now_ns)).unwrap();
+                        ControlFlow::Break(())
+                    }
+                }
+            });
+        }
+        let runs = first(3, &said, event_loop);
+        assert!(runs.iter().all(|(due_ns, now_ns)| now_ns >= due_ns) && said.try_recv().is_err(), "{runs:?}");
+    }
+
+    #[test]
+    fn a_task_that_always_has_more_to_do_starves_no_deadline() {
+        let (event_loop, (say, said)) = (event_loop(), mpsc::channel());
+        start(&event_loop, |waker| {
+            move |_, _| {
+                (0..2).for_each(|_| waker.wake_by_ref());
+                ControlFlow::Continue(None)
+            }
+        });
+        start(&event_loop, |_| {
+            move |_, now_ns| {
+                say.send(now_ns).unwrap();
+                ControlFlow::Continue(Some(now_ns + MILLISECOND_NS))
+            }
+        });
+        assert!(first(40, &said, event_loop).is_sorted_by(|before, after| after - before >= MILLISECOND_NS));
+    }
+}

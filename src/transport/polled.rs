@@ -96,3 +96,37 @@ impl AsyncWrite for PolledSocket {
         Poll::Ready(self.socket.shutdown(Shutdown::Write))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::task::Waker;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_end_that_came_with_the_last_bytes_is_read_with_no_further_event() {
+        let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(4));
+        let registration = Registration::new(poll.registry().try_clone().unwrap().into(), Token(0));
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = std::net::TcpStream::connect(server.local_addr().unwrap()).unwrap();
+        client.set_nonblocking(true).unwrap();
+        let mut socket = PolledSocket::new(client, registration.clone()).unwrap();
+        let mut read = || {
+            let mut room = [0; 16];
+            let (context, buffer) = (&mut Context::from_waker(Waker::noop()), &mut ReadBuf::new(&mut room));
+            Pin::new(&mut socket)
+                .poll_read(context, buffer)
+                .map(|outcome| outcome.map(|()| buffer.filled().len()).unwrap())
+        };
+        server.accept().unwrap().0.write_all(b"bye").unwrap();
+        assert_eq!(read(), Poll::Pending);
+        while !events.iter().any(Event::is_read_closed) {
+            poll.poll(&mut events, Some(Duration::from_secs(10))).unwrap();
+            assert!(!events.is_empty());
+            events.iter().for_each(|event| registration.note(event));
+        }
+        assert_eq!([read(), read()], [Poll::Ready(3), Poll::Ready(0)]);
+    }
+}

@@ -127,6 +127,8 @@ fn a_broker_that_misbehaves_is_named() {
         assert!(said(fresh(version, 1), b"AMQP\0\0\x09\x01").contains("port of rabbitmq_mqtt"));
         assert!(said(logged_in(version, 1), &[0x40, 0xFF, 0xFF, 0xFF, 0x7F]).contains("packet of 268435460 bytes"));
         assert!(said(logged_in(version, 1), &[0x30, 0xFF, 0xFF, 0xFF, 0xFF, 1]).contains("not valid MQTT"));
+        assert!(said(logged_in(version, 1), &[0x40, 2, 0, 0]).contains("not valid MQTT"));
+        assert!(said(logged_in(version, 1), &[0x36, 6, 0, 1, b'a', 0, 1, 0]).contains("a damaged message"));
         assert!(said(logged_in(version, 1), &[0x40, 2, 0, 9]).contains("was not sent"));
         assert!(said(logged_in(version, 1), &granted(version, 0)).contains("granted QoS 0"));
         assert!(said(logged_in(version, 1), &granted(version, 0x80)).contains("refused the MQTT subscription"));
@@ -147,6 +149,9 @@ fn an_answer_finds_its_message_when_ids_are_used_again() {
     publish(&mut mqtt, "a", &Head::default(), 32);
     assert_eq!(hear(&mut mqtt, &[0x40, 3, 0, 2, 0x83]).unwrap(), confirmed(3, false));
     assert_eq!(hear(&mut mqtt, &[0x40, 3, 0, 1, 0x10]).unwrap(), confirmed(1, true));
+    (0..2).for_each(|_| publish(&mut mqtt, "a", &Head::default(), 32));
+    assert_eq!(hear(&mut mqtt, &[0x40, 4, 0, 1, 0, 0]).unwrap(), confirmed(4, true));
+    assert_eq!(hear(&mut mqtt, &[0x40, 4, 0, 2, 0x83, 0]).unwrap(), confirmed(5, false));
 }
 
 #[test]
