@@ -91,7 +91,7 @@ pub trait Role: Send + 'static {
     const NAME: &str;
     /// Whether it connects again after an outage.
     const RETURNS: bool = true;
-    /// Whether `consumers.bandwidth` applies to it.
+    /// Whether it reads queues, so that `consumers.bandwidth` applies to it.
     const CONSUMES: bool = false;
 
     fn connected(&mut self, cx: &mut Context<impl Link>);

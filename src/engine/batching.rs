@@ -26,8 +26,6 @@ pub struct Batching {
     /// How many messages a thread may be delivered, and may publish, for each sleep.
     most: [f64; 2],
     paced: bool,
-    /// A late ack would show, so the thread stays awake while a message is on its way. Confirms can still wait.
-    awaits_deliveries: bool,
     /// When it last counted those two, and their counts and rates then.
     counted_ns: u64,
     counts: [u64; 2],
@@ -60,9 +58,7 @@ fn needs_prompt_acks(group: &Topology, paced: bool) -> bool {
 impl Batching {
     /// For one of this many threads, over all shares. The default never sleeps.
     pub fn new(group: &Topology, paced: bool, threads: usize) -> Self {
-        let awaits_deliveries = needs_prompt_acks(group, paced);
-        let knows_what_is_on_its_way = paced && threads == 1 && group.copies() == 1;
-        if needs_prompt_reads(group) || (awaits_deliveries && !knows_what_is_on_its_way) {
+        if needs_prompt_reads(group) {
             return Self::default();
         }
         let consumers = &group.consumers;
@@ -72,16 +68,33 @@ impl Batching {
         let part_of = |window: u32| if window == 0 { f64::INFINITY } else { PART_OF_A_WINDOW * f64::from(window) };
         let by_prefetch = part_of(if consumers.ack == Ack::Auto { 0 } else { consumers.prefetch.into() }) / of_busiest;
         let by_stamps = MESSAGES_IN_A_READ / (of_busiest * f64::from(consumers.per_connection)).min(1.0);
-        let delivered = match (awaits_deliveries, paced) {
-            (true, _) => f64::INFINITY,
+        let delivered = match (needs_prompt_acks(group, paced), paced) {
+            (true, _) => 0.0,
             (false, true) => by_prefetch.min(by_stamps),
             (false, false) => by_prefetch,
         };
-        let published = part_of(group.publishers.confirm_window) * f64::from(group.publishers.count.max(1));
+        // A publisher's confirms come together, unless each waits for the disk.
+        let confirms_scatter = paced && group.persistent && group.publishers.confirm_window > 0;
+        let each = if confirms_scatter { MESSAGES_IN_A_READ } else { part_of(group.publishers.confirm_window) };
+        let published = each * f64::from(group.publishers.count.max(1));
         // Flat out and with no window, only a full socket holds a publisher back, and it must not run empty.
         let published = if paced || published.is_finite() { published } else { 0.0 };
         let most = [delivered, published].map(|all| all / threads as f64);
-        Self { most, paced, awaits_deliveries, ..Self::default() }
+        Self { most, paced, ..Self::default() }
+    }
+
+    /// For threads of the publishers' own, if at these rates only deliveries would keep a shared one awake.
+    pub fn for_publishers_apart(&self, rates_per_s: [f64; 2]) -> Option<Self> {
+        let apart = Self { most: [f64::INFINITY, self.most[1]], ..self.clone() };
+        let [delivered, published] = rates_per_s.map(|rate| rate / 1e9);
+        (self.sleep_at([delivered, published]).is_none() && apart.sleep_at([0.0, published]).is_some()).then_some(apart)
+    }
+
+    fn sleep_at(&self, rates_per_ns: [f64; 2]) -> Option<u64> {
+        let busy = rates_per_ns.iter().any(|rate| rate * 1e9 >= LEAST_RATE_PER_S);
+        let limits = self.most.iter().zip(rates_per_ns).map(|(most, rate)| most / rate.max(f64::MIN_POSITIVE));
+        let longest_ns = limits.fold(*SLEEP_NS.end(), f64::min);
+        (busy && SLEEP_NS.contains(&longest_ns)).then_some(longest_ns as u64)
     }
 
     pub fn note_read(&mut self, deliveries: usize, now_ns: u64) {
@@ -97,12 +110,7 @@ impl Batching {
             self.rates_per_ns = [0, 1].map(|kind| (counts[kind] - self.counts[kind]) as f64 / elapsed_ns as f64);
             (self.counted_ns, self.counts) = (now_ns, counts);
         }
-        let busy = self.rates_per_ns.iter().any(|rate| rate * 1e9 >= LEAST_RATE_PER_S);
-        let limits = self.most.iter().zip(self.rates_per_ns).map(|(most, rate)| most / rate);
-        let longest_ns = limits.fold(*SLEEP_NS.end(), f64::min);
-        let on_its_way = counters.published > counters.delivered + counters.for_offline;
-        let stays_awake = now_ns < self.awake_until_ns || (self.awaits_deliveries && on_its_way);
-        (busy && !stays_awake && SLEEP_NS.contains(&longest_ns)).then_some(longest_ns as u64)
+        self.sleep_at(self.rates_per_ns).filter(|_| now_ns >= self.awake_until_ns)
     }
 }
 
@@ -148,14 +156,26 @@ mod tests {
     }
 
     #[test]
-    fn where_a_late_ack_would_show_a_thread_sleeps_only_once_all_has_been_delivered() {
-        for changes in ["consumers.prefetch=1", "messages.persistent=true"] {
-            let sleeps = [(599, 0), (599, 1), (600, 0)].map(|(delivered, for_offline)| {
-                let counters = Counters { published: 600, delivered, for_offline, ..Counters::default() };
-                batching(changes, true).longest_sleep_ns(&counters, SECOND_NS)
-            });
-            assert_eq!(sleeps, [None, Some(2_500_000), Some(2_500_000)], "{changes}");
+    fn publishers_get_their_own_threads_where_only_deliveries_would_keep_them_awake() {
+        let separate = |changes, rate| batching(changes, true).for_publishers_apart([rate; 2]).is_some();
+        for changes in ["consumers.prefetch=1", "messages.persistent=true", "queues.layout=single"] {
+            assert_eq!(sleep_at(2000, &mut batching(changes, true)), None, "{changes}");
+            assert_eq!([100.0, 2000.0].map(|rate| separate(changes, rate)), [false, true], "{changes}");
         }
+        assert_eq!(["", "reply={}"].map(|changes| separate(changes, 2000.0)), [false, false]);
+    }
+
+    #[test]
+    fn a_sleep_seldom_brings_a_publisher_two_confirms_that_waited_for_the_disk() {
+        let quorum = "queues.type=quorum messages.persistent=true publishers.count=2";
+        let sleeps = [2000, 3000].map(|rate| sleep_at(rate, &mut batching(quorum, true)));
+        assert_eq!(sleeps.map(|ns| ns.map(|ns| (ns + 500) / 1000)), [Some(1250), None]);
+    }
+
+    #[test]
+    fn a_thread_that_must_ack_at_once_stays_awake_through_a_lull_in_deliveries() {
+        let counters = Counters { published: 600, ..Counters::default() };
+        assert_eq!(batching("consumers.prefetch=1", true).longest_sleep_ns(&counters, SECOND_NS), None);
     }
 
     #[test]

@@ -42,14 +42,17 @@ impl Generator {
         let (trouble, shared, client) = (self.trouble.clone(), self.shared.clone(), Client::new(role, number));
         let control = Control { orders: its_orders, waiter, _until_it_ends: until_it_ends, trouble };
         let (endpoints, session) = (route.0.clone(), route.1);
-        self.threads[number % self.threads.len()].spawn(Box::new(move |waker, registration| match session {
-            None => {
-                let link = Connection::<Amqp>::new(endpoints, (), Some(registration));
-                Box::new(Driver::new(client, link, shared, control, waker))
-            }
-            Some(session) => {
-                let link = Connection::<Mqtt>::new(endpoints, session.into(), Some(registration));
-                Box::new(Driver::new(client, link, shared, control, waker))
+        let first_thread = if R::CONSUMES { 0 } else { self.threads.len() - self.threads_per_role };
+        self.threads[first_thread + number % self.threads_per_role].spawn(Box::new(move |waker, registration| {
+            match session {
+                None => {
+                    let link = Connection::<Amqp>::new(endpoints, (), Some(registration));
+                    Box::new(Driver::new(client, link, shared, control, waker))
+                }
+                Some(session) => {
+                    let link = Connection::<Mqtt>::new(endpoints, session.into(), Some(registration));
+                    Box::new(Driver::new(client, link, shared, control, waker))
+                }
             }
         }));
         Running { orders, ended }

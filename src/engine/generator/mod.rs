@@ -4,6 +4,7 @@ mod connect;
 mod load;
 
 use std::cell::{Cell, RefCell};
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,8 @@ pub struct Generator {
     share: Share,
     clock: Clock,
     threads: Vec<LoadThread>,
+    /// How many of them each role has. Consumers take the first, and the others the last, which may be the same.
+    threads_per_role: usize,
     /// The first thing to go wrong that the scenario did not ask for.
     trouble: Arc<SetOnce<Error>>,
     /// One for each publisher.
@@ -66,13 +69,17 @@ impl Generator {
         let batches = ARRIVALS_ARE_STAMPED && std::env::var_os(WAKE_AT_ONCE).is_none();
         let all_threads = threads * share.count as usize;
         let batching = if batches { Batching::new(&topology, paced, all_threads) } else { Batching::default() };
-        let clock = Clock(epoch);
-        let start = |_| LoadThread::start(clock, batching.clone()).cannot("start a load thread");
+        let rates_per_thread =
+            rate.map(|rate| [rate * topology.copies() as f64, rate].map(|all| all / all_threads as f64));
+        let apart = rates_per_thread.and_then(|rates| batching.for_publishers_apart(rates));
+        let (clock, each_role) = (Clock(epoch), [batching].into_iter().chain(apart));
+        let start = |batching| LoadThread::start(clock, batching).cannot("start a load thread");
         Ok(Self {
             listeners,
             share,
             clock,
-            threads: (0..threads).map(start).collect::<Result<_>>()?,
+            threads: each_role.flat_map(|batching| repeat_n(batching, threads)).map(start).collect::<Result<_>>()?,
+            threads_per_role: threads,
             trouble: Arc::default(),
             client_orders: client::divide(&topology, share).into_iter().map(Arc::new).collect(),
             publishers: RefCell::default(),
