@@ -1,6 +1,5 @@
 //! Measures what a queue topology costs RabbitMQ. `docs/architecture.md` maps the modules.
 
-mod agenda;
 pub mod analysis;
 pub mod broker;
 pub mod cli;

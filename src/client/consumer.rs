@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::agenda::Agenda;
 use super::ledger::Settled;
 use super::link::{Closure, Command, Delivery, Event, Link, Publish};
 use super::message::{Head, Message};
@@ -10,7 +11,6 @@ use super::prefetch::{Batch, Job, PrefetchBuffer};
 use super::role::{Context, Next, RETRY_PAUSE_NS, Role, Shared};
 use super::storm::Absence;
 use super::work::{self, NOISY_CLIENT};
-use crate::agenda::Agenda;
 use crate::error::{Error, Result};
 use crate::results::{Timing, Worker};
 use crate::scenario::{Ack, QueueType};

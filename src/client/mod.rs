@@ -4,6 +4,7 @@
 //! next deadline.
 
 mod accounts;
+mod agenda;
 mod churn;
 mod consumer;
 mod drain;
