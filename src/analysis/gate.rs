@@ -10,8 +10,8 @@ use super::differences::{self, Difference};
 use super::stats::{self, Estimate, Interval, average};
 use crate::error::{Error, Result};
 use crate::results::{
-    Better, Count, Figure, GateSettings, Gauge, Host, MIB, Metric, Percentile, Results, Run, Scope, Timing, Unit,
-    metric,
+    Better, Count, Figure, GateSettings, Gauge, Host, MIB, Metric, Percentile, Results, Run, Scope, Status, Timing,
+    Unit, metric,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -169,10 +169,14 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// Whether other programs took much more of the machine during one of these runs than during another.
-pub fn is_uneven(runs: &[Run], host: &Host) -> bool {
-    let taken = runs.iter().filter_map(|run| run.figures.get(&Figure::OtherCpu)).minmax().into_option();
-    taken.is_some_and(|(least, most)| most - least > UNEVEN_PERCENT * host.cores as f64)
+/// Whether the machine spoilt a round: it held a generator up, or other programs took much more of it during one run
+/// than during another. A round that lost a message or broke off always counts.
+pub fn should_run_again(round: &[Run], host: &Host) -> bool {
+    let held_up = |run: &Run| run.status == Status::Invalid && run.generator_fell_short;
+    let may_be_dropped = |run: &Run| run.broken_promises() == 0 && (run.status == Status::Complete || held_up(run));
+    let taken = round.iter().filter_map(|run| run.figures.get(&Figure::OtherCpu)).minmax().into_option();
+    let uneven = taken.is_some_and(|(least, most)| most - least > UNEVEN_PERCENT * host.cores as f64);
+    round.iter().all(may_be_dropped) && (uneven || round.iter().any(held_up))
 }
 
 /// Shares the gate's risk among the looks at it, so that all their intervals hold together whenever the runs stop.

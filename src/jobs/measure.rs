@@ -13,12 +13,12 @@ use crate::analysis::gate::{self, Gate, Looks};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::probe;
-use crate::results::{FORMAT_VERSION, Folder, GateSettings, PlanRequest, Results, Status};
+use crate::results::{FORMAT_VERSION, Folder, GateSettings, PlanRequest, Results, Run, Status};
 use crate::run::shares::{self, Leader, Sharing};
 use crate::run::{self, Observer, Runner};
 use crate::scenario::Workload;
 
-/// How often one round of the gate is run again because something else took the machine.
+/// How often one round of the gate is run again because the machine spoilt it.
 const MOST_RERUNS: u32 = 2;
 
 /// What is done with each workload.
@@ -137,14 +137,15 @@ impl Measurement {
             self.run_round(runner, record, repeat).await?;
             let results = &mut record.results;
             let in_time = started.elapsed() + started.elapsed() / rounds <= self.gate_time;
-            let may_go_on = in_time && results.runs.iter().all(|run| run.status == Status::Complete);
-            let first_of_round = results.runs.len() - each;
-            if may_go_on && reruns < MOST_RERUNS && gate::is_uneven(&results.runs[first_of_round..], &results.host) {
-                runner.observer.say("something else took the machine during only part of that round; running it again");
-                results.runs.truncate(first_of_round);
+            let (earlier, round) = results.runs.split_at(results.runs.len() - each);
+            let go_on_after = |runs: &[Run]| in_time && runs.iter().all(|run| run.status == Status::Complete);
+            if go_on_after(earlier) && reruns < MOST_RERUNS && gate::should_run_again(round, &results.host) {
+                runner.observer.say("the machine was short of CPU during part of that round; running it again");
+                results.runs.truncate(earlier.len());
                 reruns += 1;
                 continue;
             }
+            let may_go_on = go_on_after(&results.runs);
             if repeat > self.further_repeats {
                 // One round shows no noise, so there is no interval to look at.
                 if let Some(settings) = results.gate.as_mut().filter(|_| repeat > 1) {

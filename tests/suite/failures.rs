@@ -7,11 +7,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use lapin::BasicProperties;
-use queuecost::results::{Gauge, Phase, Signal as Column, Status};
+use queuecost::results::{self, Gauge, Phase, Signal as Column, Status};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::fixture::{Broker, eventually, queuecost, signal, small};
+use crate::fixture::{Broker, Running, eventually, queuecost, signal, small};
 use crate::proxy::{Behaviour, HttpProxy};
 
 const STEADY: &str = "load.rate=200 load.warmup=0s load.duration=3s";
@@ -202,18 +202,36 @@ fn two_thousand_publishers_spread_their_sends_over_the_second() {
     );
 }
 
-#[test]
-fn a_slow_generator_is_invalid_and_a_slow_broker_fails() {
-    let broker = Broker::borrow();
-    let mut running = small("run", STEADY, &broker.flags()).start();
+/// To the generator, this is a machine with no CPU to spare.
+fn hold_up(running: &mut Running) {
     running.await_line("loaded");
-    // To the generator, this is a machine with no CPU to spare.
     for _ in 0..3 {
         sleep(Duration::from_millis(200));
         running.signal(Signal::STOP);
         sleep(Duration::from_millis(500));
         running.signal(Signal::CONT);
     }
+}
+
+#[test]
+fn the_gate_replaces_a_round_in_which_the_generator_was_held_up() {
+    let broker = Broker::borrow();
+    let mut running = small("run small.toml", STEADY, &format!("--gate {}", broker.flags())).start();
+    hold_up(&mut running);
+    running.await_line("the machine was short of CPU");
+    let runs = || results::open(&running.path().join("out")).unwrap().runs;
+    assert!(runs()[0].generator_fell_short);
+    eventually("the first run to be replaced", || (!runs()[0].generator_fell_short).then_some(()));
+    running.signal(Signal::INT);
+    let first = running.ends_with(130).run();
+    assert_eq!((first.repeat, first.status), (1, Status::Complete));
+}
+
+#[test]
+fn a_slow_generator_is_invalid_and_a_slow_broker_fails() {
+    let broker = Broker::borrow();
+    let mut running = small("run", STEADY, &broker.flags()).start();
+    hold_up(&mut running);
     let run = running.ends_with(3).run();
     assert!(
         run.status == Status::Invalid && run.reasons[0].starts_with("the generator could not keep up"),

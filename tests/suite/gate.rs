@@ -1,7 +1,7 @@
 //! Thresholds, the regression gate and `compare`.
 
 use queuecost::analysis::Analysis;
-use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Looks, Verdict};
+use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Looks, Verdict, should_run_again};
 use queuecost::error::Exit;
 use queuecost::results::{Figure, GateSettings, Gauge, Results, Run, Status, Threshold};
 use rand::{SeedableRng, rngs::StdRng};
@@ -309,8 +309,16 @@ fn a_few_bytes_more_than_next_to_none_pass() {
 }
 
 #[test]
-fn a_round_is_uneven_if_only_one_side_had_a_busy_neighbour() {
-    let uneven =
-        |taken: &[f64]| queuecost::analysis::gate::is_uneven(&with_figure(Figure::OtherCpu, taken), &results([]).host);
-    assert_eq!([uneven(&[2.0, 9.0]), uneven(&[95.0, 80.0]), uneven(&[2.0, 80.0])], [false, false, true]);
+fn a_round_is_run_again_if_the_machine_spoilt_it_but_not_to_hide_a_loss_or_a_failure() {
+    let again = |taken: [f64; 2], change: fn(&mut Run)| {
+        let mut round = with_figure(Figure::OtherCpu, &taken);
+        change(&mut round[1]);
+        should_run_again(&round, &results([]).host)
+    };
+    let (quiet, busy, uneven) = ([2.0, 9.0], [95.0, 80.0], [2.0, 80.0]);
+    assert_eq!([quiet, busy, uneven].map(|taken| again(taken, |_| {})), [false, false, true]);
+    assert!(again(quiet, |run| (run.status, run.generator_fell_short) = (Status::Invalid, true)));
+    assert!(!again(uneven, |run| run.status = Status::Invalid));
+    assert!(!again(uneven, |run| (run.status, run.generator_fell_short) = (Status::Partial, true)));
+    assert!(!again(uneven, |run| run.accounts.as_mut().unwrap().lost = 1));
 }
