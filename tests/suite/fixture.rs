@@ -235,7 +235,7 @@ impl Invocation {
         unsafe { self.command.pre_exec(heed_hangups) };
         let log = |name| File::create(self.folder.path().join(name)).unwrap();
         let child = self.command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr")).spawn().unwrap();
-        Running { child, folder: Some(self.folder) }
+        Running { child, folder: Some(self.folder), again: Some(self.command) }
     }
 
     pub fn ends_with(self, code: i32) -> Ended {
@@ -246,6 +246,8 @@ impl Invocation {
 pub struct Running {
     child: Child,
     folder: Option<TempDir>,
+    /// Absent once it has been run again, or the test has followed its progress and so may have stepped in.
+    again: Option<Command>,
 }
 
 impl Running {
@@ -255,6 +257,7 @@ impl Running {
 
     /// Waits for a line of progress, and gives the rest of it.
     pub fn await_line(&mut self, start: &str) -> String {
+        self.again = None;
         eventually(start, || {
             let ended = self.child.try_wait().unwrap().is_some();
             let stderr = fs::read_to_string(self.path().join("stderr")).unwrap();
@@ -292,8 +295,16 @@ impl Running {
         }
     }
 
-    pub fn ends_with(self, code: i32) -> Ended {
-        let ended = self.wait();
+    /// A machine that stalls for a tenth of a second rightly makes a short run invalid. Such a run is made once more.
+    pub fn ends_with(mut self, code: i32) -> Ended {
+        let (again, ended) = (self.again.take(), self.wait());
+        if let Some(command) = again.filter(|_| ended.code != Some(code) && ended.was_held_up()) {
+            eprintln!("running it again after: {}", ended.verdict());
+            fs::remove_dir_all(ended.out()).unwrap();
+            let mut second = Invocation { folder: ended.folder, command }.start();
+            second.again = None;
+            return second.ends_with(code);
+        }
         assert_eq!(ended.code, Some(code), "{}\n{}", ended.stdout, ended.stderr);
         ended
     }
@@ -324,6 +335,11 @@ impl Ended {
 
     pub fn runs(&self) -> Vec<Run> {
         results::open(&self.out()).unwrap().runs
+    }
+
+    fn was_held_up(&self) -> bool {
+        let runs = results::open(&self.out()).map(|saved| saved.runs).unwrap_or_default();
+        runs.iter().any(|run| run.generator_fell_short) && runs.iter().all(|run| run.broken_promises() == 0)
     }
 
     pub fn run(&self) -> Run {
