@@ -13,13 +13,35 @@ gated="peak.memory_rss_bytes largest.erlang_processes largest.file_descriptors b
     broker.written_bytes_per_msg rate.acked_per_s latency.p99_ms"
 mkdir -p "$folder"
 
-# Sets what the candidate changes, and the metric that is to show it.
+# Prints ci-smoke as a baseline, and as a candidate with this change.
+scenario() {
+    "$binary" scenarios ci-smoke
+    printf '[[variant]]\nname = "baseline"\n[[variant]]\nname = "candidate"\n%s\n' "$1"
+}
+
+# The candidates' geometric mean of a metric against the baselines', in percent, from these summaries.
+measured() {
+    name=$1
+    shift
+    awk -F, -v metric="$name" '$3 == metric { sum += ($1 ~ /candidate/ ? 1 : -1) * log($5); runs++ }
+        END { printf "%+.0f", 100 * (exp(2 * sum / runs) - 1) }' "$@"
+}
+
+# p99 grows in step with a message's size, at a slope that depends on the machine. This finds the size that doubles it.
+if [ ! -f "$folder/doubling-kib" ]; then
+    rm -rf "$folder/slope"
+    scenario 'messages.size = "200KiB"' >"$folder/slope.toml"
+    "$binary" run "$folder/slope.toml" --repeat 6 --out "$folder/slope" >"$folder/slope.log" 2>&1
+    echo $((200 * 100 / $(measured latency.p99_ms "$folder/slope/summary.csv"))) >"$folder/doubling-kib"
+fi
+
+# Sets what the candidate changes, the metric that is to show it, and by what percentage that is meant to rise.
 describe() {
     case $1 in
-    same | same-busy) change='' metric=latency.p99_ms ;;
-    work) change='queues.max_priority = 2' metric=broker.reductions_per_msg ;;
-    memory) change='clients.count = 200' metric=peak.memory_rss_bytes ;;
-    latency) change='load.rate = 5000' metric=latency.p99_ms ;;
+    same | same-busy) change='' metric=latency.p99_ms meant=0 ;;
+    work) change='queues.max_priority = 2' metric=broker.reductions_per_msg meant=15 ;;
+    memory) change='clients.count = 200' metric=peak.memory_rss_bytes meant=15 ;;
+    latency) change="messages.size = '$(cat "$folder/doubling-kib")KiB'" metric=latency.p99_ms meant=100 ;;
     esac
 }
 
@@ -40,10 +62,7 @@ for try in $(seq "$tries"); do
         [ ! -f "$out.verdict" ] || continue
         rm -rf "$out"
         describe "$case"
-        {
-            "$binary" scenarios ci-smoke
-            printf '[[variant]]\nname = "baseline"\n[[variant]]\nname = "candidate"\n%s\n' "$change"
-        } >"$folder/$case.toml"
+        scenario "$change" >"$folder/$case.toml"
         if [ "$case" = same-busy ]; then
             yes >/dev/null &
             neighbour=$!
@@ -61,20 +80,17 @@ for try in $(seq "$tries"); do
     done
 done
 
-# The candidates' geometric mean of the metric, against the baselines'.
-measured() {
-    awk -F, -v metric="$metric" '$3 == metric { sum += ($1 ~ /candidate/ ? 1 : -1) * log($5); runs++ }
-        END { printf "%s %+.0f%%", metric, 100 * (exp(2 * sum / runs) - 1) }' "$folder/$case"-[0-9]*/summary.csv
-}
-
 missed=0
 echo "| Candidate | Measured | Regressed | Inconclusive | Passed | Mean, s | Longest, s |"
 echo "|---|---|---|---|---|---|---|"
 for case in $cases; do
     describe "$case"
-    awk -v name="$case" -v change="$(measured)" '{ count[$1]++; all += $2; if ($2 > longest) longest = $2 } END {
-        printf "| %s | %s | %d | %d | %d | %d | %d |\n", name, change, count[1], count[4], count[0], all / NR, longest
-        exit longest > 180 || (name ~ /^same/ ? count[1] > 0 : count[1] < 0.9 * NR)
+    rise=$(measured "$metric" "$folder/$case"-[0-9]*/summary.csv)
+    # To catch a regression that is much larger than was meant shows nothing.
+    awk -v name="$case" -v metric="$metric" -v rise="$rise" -v meant="$meant" '
+    { count[$1]++; all += $2; if ($2 > longest) longest = $2 } END {
+        printf "| %s | %s %+d%% | %d | %d | %d | %d | %d |\n", name, metric, rise, count[1], count[4], count[0], all / NR, longest
+        exit longest > 180 || (meant == 0 ? count[1] > 0 : count[1] < 0.9 * NR || rise > 1.1 * meant)
     }' "$folder/$case"-[0-9]*.verdict || missed=1
 done
 awk '$1 == 4 { undecided++ } END { exit undecided > 0.1 * NR }' "$folder"/same-*.verdict || missed=1
