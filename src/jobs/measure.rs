@@ -133,10 +133,14 @@ impl Measurement {
     async fn run_rounds(&self, runner: &Runner<'_>, record: &mut Record) -> Result<()> {
         let (started, each) = (Instant::now(), self.workloads.len());
         let (mut repeat, mut reruns, mut looks) = (1, 0, Looks::default());
-        for rounds in 1.. {
+        let mut longest_round = Duration::ZERO;
+        loop {
+            let round_started = Instant::now();
             self.run_round(runner, record, repeat).await?;
+            longest_round = longest_round.max(round_started.elapsed());
+            // The next may take a little longer still.
+            let in_time = started.elapsed() + longest_round + longest_round / 10 <= self.gate_time;
             let results = &mut record.results;
-            let in_time = started.elapsed() + started.elapsed() / rounds <= self.gate_time;
             let (earlier, round) = results.runs.split_at(results.runs.len() - each);
             let go_on_after = |runs: &[Run]| in_time && runs.iter().all(|run| run.status == Status::Complete);
             if go_on_after(earlier) && reruns < MOST_RERUNS && gate::should_run_again(round, &results.host) {
