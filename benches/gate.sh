@@ -27,12 +27,18 @@ measured() {
         END { printf "%+.0f", 100 * (exp(2 * sum / runs) - 1) }' "$@"
 }
 
-# p99 grows in step with a message's size, at a slope that depends on the machine. This finds the size that doubles it.
-if [ ! -f "$folder/doubling-kib" ]; then
-    rm -rf "$folder/slope"
-    scenario 'messages.size = "200KiB"' >"$folder/slope.toml"
-    "$binary" run "$folder/slope.toml" --repeat 6 --out "$folder/slope" >"$folder/slope.log" 2>&1
-    echo $((200 * 100 / $(measured latency.p99_ms "$folder/slope/summary.csv"))) >"$folder/doubling-kib"
+# p99 grows with a message's size, by as much as the machine makes it. So each try takes the size that would have
+# doubled it in the runs so far. Each line of this file is a size in KiB, and the rise that it gave.
+sizes=$folder/sizes
+note_size() {
+    echo "$kib $(measured latency.p99_ms "$1/summary.csv")" >>"$sizes"
+}
+if [ ! -f "$sizes" ]; then
+    kib=200
+    rm -rf "$folder/sizing"
+    scenario "messages.size = '${kib}KiB'" >"$folder/sizing.toml"
+    "$binary" run "$folder/sizing.toml" --repeat 4 --out "$folder/sizing" >"$folder/sizing.log" 2>&1
+    note_size "$folder/sizing"
 fi
 
 # Sets what the candidate changes, the metric that is to show it, and by what percentage that is meant to rise.
@@ -41,7 +47,10 @@ describe() {
     same | same-busy) change='' metric=latency.p99_ms meant=0 ;;
     work) change='queues.max_priority = 2' metric=broker.reductions_per_msg meant=15 ;;
     memory) change='clients.count = 200' metric=peak.memory_rss_bytes meant=15 ;;
-    latency) change="messages.size = '$(cat "$folder/doubling-kib")KiB'" metric=latency.p99_ms meant=100 ;;
+    latency)
+        kib=$(awk '{ kib += $1; rise += $2 } END { printf "%d", 100 * kib / rise }' "$sizes")
+        change="messages.size = '${kib}KiB'" metric=latency.p99_ms meant=100
+        ;;
     esac
 }
 
@@ -77,6 +86,7 @@ for try in $(seq "$tries"); do
         0 | 1 | 4) echo "$code $(($(date +%s) - began))" >"$out.verdict" ;;
         *) echo "error: the gate gave no verdict; see $out.log" >&2 && exit "$code" ;;
         esac
+        [ "$case" != latency ] || note_size "$out"
     done
 done
 
