@@ -31,7 +31,7 @@ steady: rabbitmq
 	cargo build --release --locked
 	benches/steady.sh target/release/queuecost results/steady $(ARGS)
 
-# How often the gate is right on ci-smoke, in about 90 minutes. It can be stopped, and goes on where it was.
+# How often the gate is right on ci-smoke, in about two hours. It can be stopped, and goes on where it was.
 gate: rabbitmq
 	cargo build --release --locked
 	benches/gate.sh target/release/queuecost results/gate $(ARGS)
