@@ -27,8 +27,8 @@ measured() {
         END { printf "%+.0f", 100 * (exp(2 * sum / runs) - 1) }' "$@"
 }
 
-# p99 grows with a message's size, by as much as the machine makes it. So each try takes the size that would have
-# doubled it in the runs so far. Each line of this file is a size in KiB, and the rise that it gave.
+# p99 doubles with every so many KiB of a message, and how many depends on the machine. So each try takes its size from
+# the runs so far. Each line of this file is a size in KiB, and the rise that it gave in percent.
 sizes=$folder/sizes
 note_size() {
     echo "$kib $(measured latency.p99_ms "$1/summary.csv")" >>"$sizes"
@@ -37,7 +37,7 @@ if [ ! -f "$sizes" ]; then
     kib=200
     rm -rf "$folder/sizing"
     scenario "messages.size = '${kib}KiB'" >"$folder/sizing.toml"
-    "$binary" run "$folder/sizing.toml" --repeat 4 --out "$folder/sizing" >"$folder/sizing.log" 2>&1
+    "$binary" run "$folder/sizing.toml" --repeat 8 --out "$folder/sizing" >"$folder/sizing.log" 2>&1
     note_size "$folder/sizing"
 fi
 
@@ -48,7 +48,7 @@ describe() {
     work) change='queues.max_priority = 2' metric=broker.reductions_per_msg meant=15 ;;
     memory) change='clients.count = 200' metric=peak.memory_rss_bytes meant=15 ;;
     latency)
-        kib=$(awk '{ kib += $1; rise += $2 } END { printf "%d", 100 * kib / rise }' "$sizes")
+        kib=$(awk '{ kib += $1; doublings += log(1 + $2 / 100) / log(2) } END { printf "%d", kib / doublings }' "$sizes")
         change="messages.size = '${kib}KiB'" metric=latency.p99_ms meant=100
         ;;
     esac
