@@ -10,8 +10,7 @@ use super::differences::{self, Difference};
 use super::stats::{self, Estimate, Interval, average};
 use crate::error::{Error, Result};
 use crate::results::{
-    Better, Count, Figure, GateSettings, Gauge, Host, MIB, Metric, Percentile, Results, Run, Scope, Status, Timing,
-    Unit, metric,
+    Better, Count, Figure, GateSettings, Gauge, MIB, Metric, Percentile, Results, Run, Scope, Timing, Unit, metric,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -41,9 +40,6 @@ const OF_ANY_OTHER: (f64, f64) = (0.0, 10.0);
 /// The chance that noise alone puts any interval of the gate wholly on the worse side. The gated metrics share it
 /// (weighted Bonferroni). A false alarm must pass the tolerance too, which makes it far rarer than this.
 const NOISE_RISK: f64 = 0.10;
-
-/// Of the whole machine.
-const UNEVEN_PERCENT: f64 = 15.0;
 
 pub const LOSS: Metric = Metric::Messages(Count::Lost);
 
@@ -167,16 +163,6 @@ impl<'a> Gate<'a> {
         let missing = (!self.missing.is_empty()).then_some(Verdict::Inconclusive);
         self.pairs.iter().map(Pair::verdict).chain(missing).max().unwrap_or(Verdict::Inconclusive)
     }
-}
-
-/// Whether the machine spoilt a round: it held a generator up, or other programs took much more of it during one run
-/// than during another. A round that lost a message or broke off always counts.
-pub fn should_run_again(round: &[Run], host: &Host) -> bool {
-    let held_up = |run: &Run| run.status == Status::Invalid && run.generator_fell_short;
-    let may_be_dropped = |run: &Run| run.broken_promises() == 0 && (run.status == Status::Complete || held_up(run));
-    let taken = round.iter().filter_map(|run| run.figures.get(&Figure::OtherCpu)).minmax().into_option();
-    let uneven = taken.is_some_and(|(least, most)| most - least > UNEVEN_PERCENT * host.cores as f64);
-    round.iter().all(may_be_dropped) && (uneven || round.iter().any(held_up))
 }
 
 /// Shares the gate's risk among the looks at it, so that all their intervals hold together whenever the runs stop.

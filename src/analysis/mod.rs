@@ -9,6 +9,7 @@ pub mod deletion;
 pub mod differences;
 pub mod fit;
 pub mod gate;
+pub mod rounds;
 pub mod stats;
 pub mod thresholds;
 pub mod verdict;

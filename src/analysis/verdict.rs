@@ -143,7 +143,7 @@ fn shortfall(run: &Run, alarms: &[&'static str]) -> Overload {
 }
 
 /// An alarm that was on before the run counts only if it blocked a publisher.
-fn alarms(run: &Run) -> Vec<&'static str> {
+pub(super) fn alarms(run: &Run) -> Vec<&'static str> {
     let blocked = run.figure_or_0(Figure::BlockedTime) > 0.0;
     let raised = |signal| {
         let mut on = run.series.samples().filter(|sample| Series::signal(sample, signal) > Some(0.0)).peekable();

@@ -8,8 +8,8 @@ use tokio_util::sync::CancellationToken;
 use super::advise::advise;
 use super::record::Record;
 use super::search::Goal;
-use crate::analysis::Analysis;
-use crate::analysis::gate::{self, Gate, Looks};
+use crate::analysis::gate::{Gate, Looks};
+use crate::analysis::{Analysis, rounds};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::probe;
@@ -20,6 +20,8 @@ use crate::scenario::Workload;
 
 /// How often one round of the gate is run again because the machine spoilt it.
 const MOST_RERUNS: u32 = 2;
+/// With no time to run a spoilt round again, it is left out if this many remain, and as many as were asked for.
+const FEWEST_ROUNDS: u32 = 3;
 
 /// What is done with each workload.
 #[derive(Default)]
@@ -142,14 +144,21 @@ impl Measurement {
             let in_time = started.elapsed() + longest_round + longest_round / 10 <= self.gate_time;
             let results = &mut record.results;
             let (earlier, round) = results.runs.split_at(results.runs.len() - each);
-            let go_on_after = |runs: &[Run]| in_time && runs.iter().all(|run| run.status == Status::Complete);
-            if go_on_after(earlier) && reruns < MOST_RERUNS && gate::should_run_again(round, &results.host) {
-                runner.observer.say("the machine was short of CPU during part of that round; running it again");
-                results.runs.truncate(earlier.len());
-                reruns += 1;
-                continue;
+            let complete = |runs: &[Run]| runs.iter().all(|run| run.status == Status::Complete);
+            if complete(earlier) && reruns < MOST_RERUNS && rounds::is_spoilt(round, &results.host) {
+                let say = |next| runner.observer.say(&format!("the machine was short of CPU in that round; {next}"));
+                if in_time {
+                    say("running it again");
+                    results.runs.truncate(earlier.len());
+                    reruns += 1;
+                    continue;
+                } else if repeat > FEWEST_ROUNDS.max(self.further_repeats + 1) {
+                    say("leaving it out");
+                    results.runs.truncate(earlier.len());
+                    results.planned_runs -= each;
+                }
             }
-            let may_go_on = go_on_after(&results.runs);
+            let may_go_on = in_time && complete(&results.runs);
             if repeat > self.further_repeats {
                 // One round shows no noise, so there is no interval to look at.
                 if let Some(settings) = results.gate.as_mut().filter(|_| repeat > 1) {

@@ -66,17 +66,24 @@ pub fn own_cpu() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
-/// The CPU time of every other process in sight and of those that they have waited for, with the time that another
-/// virtual machine took. Only Linux tells. Its totals for the machine are sampled, which a paced load throws far off.
+/// The CPU time of every other process in sight and of those that they have waited for. Only Linux tells. Its totals
+/// for the machine are sampled, which a paced load throws far off.
 pub fn foreign_cpu() -> Option<Duration> {
-    let ticks = |fields: &str, skipped, count| -> Option<u64> {
-        fields.split_whitespace().skip(skipped).take(count).map(|field| field.parse::<u64>().ok()).sum()
-    };
-    let stolen = ticks(&fs::read_to_string("/proc/stat").ok()?, 8, 1)?;
     let pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let used = |pid: u32| ticks(fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(')')?.1, 11, 4);
-    let used: u64 = pids.filter(|pid| *pid != std::process::id()).filter_map(used).sum();
-    Some(Duration::from_secs(stolen + used) / rustix::param::clock_ticks_per_second() as u32)
+    Some(pids.filter(|pid| *pid != std::process::id()).filter_map(used).sum())
+}
+
+/// The time that this machine has waited for a core which another virtual machine held.
+pub fn stolen_cpu() -> Option<Duration> {
+    ticks(&fs::read_to_string("/proc/stat").ok()?, 8, 1)
+}
+
+/// The sum of some fields that count clock ticks.
+fn ticks(fields: &str, skipped: usize, count: usize) -> Option<Duration> {
+    let seconds = |field: &str| field.parse().ok().map(Duration::from_secs);
+    let sum: Option<Duration> = fields.split_whitespace().skip(skipped).take(count).map(seconds).sum();
+    Some(sum? / rustix::param::clock_ticks_per_second() as u32)
 }
 
 /// The nodes whose process is known to be on this machine.

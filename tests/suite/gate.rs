@@ -1,7 +1,8 @@
 //! Thresholds, the regression gate and `compare`.
 
 use queuecost::analysis::Analysis;
-use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Looks, Verdict, should_run_again};
+use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Looks, Verdict};
+use queuecost::analysis::rounds::is_spoilt;
 use queuecost::error::Exit;
 use queuecost::results::{Figure, GateSettings, Gauge, Results, Run, Status, Threshold};
 use rand::{SeedableRng, rngs::StdRng};
@@ -309,16 +310,29 @@ fn a_few_bytes_more_than_next_to_none_pass() {
 }
 
 #[test]
-fn a_round_is_run_again_if_the_machine_spoilt_it_but_not_to_hide_a_loss_or_a_failure() {
-    let again = |taken: [f64; 2], change: fn(&mut Run)| {
-        let mut round = with_figure(Figure::OtherCpu, &taken);
+fn a_round_is_spoilt_by_what_hit_one_side_much_more_than_the_other() {
+    let spoilt = |figure, values: [f64; 2]| is_spoilt(&with_figure(figure, &values), &results([]).host);
+    let taken = [[2.0, 9.0], [95.0, 80.0], [2.0, 80.0]];
+    assert_eq!(taken.map(|values| spoilt(Figure::OtherCpu, values)), [false, false, true]);
+    let stolen = [[0.1, 0.9], [9.0, 6.0], [1.9, 0.5], [6.0, 14.0]];
+    assert_eq!(stolen.map(|values| spoilt(Figure::StolenCpu, values)), [false, false, true, true]);
+}
+
+#[test]
+fn a_spoilt_round_is_kept_if_the_machine_does_not_explain_what_failed_in_it() {
+    let dropped = |taken: f64, change: &dyn Fn(&mut Run)| {
+        let mut round = with_figure(Figure::OtherCpu, &[2.0, taken]);
         change(&mut round[1]);
-        should_run_again(&round, &results([]).host)
+        is_spoilt(&round, &results([]).host)
     };
-    let (quiet, busy, uneven) = ([2.0, 9.0], [95.0, 80.0], [2.0, 80.0]);
-    assert_eq!([quiet, busy, uneven].map(|taken| again(taken, |_| {})), [false, false, true]);
-    assert!(again(quiet, |run| (run.status, run.generator_fell_short) = (Status::Invalid, true)));
-    assert!(!again(uneven, |run| run.status = Status::Invalid));
-    assert!(!again(uneven, |run| (run.status, run.generator_fell_short) = (Status::Partial, true)));
-    assert!(!again(uneven, |run| run.accounts.as_mut().unwrap().lost = 1));
+    assert!(dropped(2.0, &|run| (run.status, run.generator_fell_short) = (Status::Invalid, true)));
+    assert!(!dropped(80.0, &|run| run.status = Status::Invalid));
+    assert!(!dropped(80.0, &|run| (run.status, run.generator_fell_short) = (Status::Partial, true)));
+    assert!(!dropped(80.0, &|run| run.accounts.as_mut().unwrap().lost = 1));
+    assert!(!dropped(80.0, &|run| run.figures.extend([(Figure::BlockedTime, 1.0)])));
+    let with_limit = |metric: &str, max| {
+        dropped(80.0, &|run| run.thresholds.extend([(metric.to_owned(), Threshold { min: None, max: Some(max) })]))
+    };
+    assert!(with_limit("latency.p99_ms", 0.0) && with_limit("peak.memory_rss_bytes", 1e12));
+    assert!(!with_limit("peak.memory_rss_bytes", 1.0) && !with_limit("largest.erlang_processes", 1.0));
 }
