@@ -19,25 +19,26 @@ scenario() {
     printf '[[variant]]\nname = "baseline"\n[[variant]]\nname = "candidate"\n%s\n' "$1"
 }
 
-# The candidates' geometric mean of a metric against the baselines', in percent, from these summaries.
+# The geometric mean of the changes that the gate found in a metric, in percent, from these logs.
 measured() {
     name=$1
     shift
-    awk -F, -v metric="$name" '$3 == metric { sum += ($1 ~ /candidate/ ? 1 : -1) * log($5); runs++ }
-        END { printf "%+.0f", 100 * (exp(2 * sum / runs) - 1) }' "$@"
+    awk -v metric="$name" '$1 == metric && match($0, /[-+]?[0-9,.]+%/) {
+        change = substr($0, RSTART, RLENGTH); gsub(/,/, "", change); sum += log(1 + change / 100); gates++
+    } END { printf "%+.0f", 100 * (exp(sum / gates) - 1) }' "$@"
 }
 
 # p99 doubles with every so many KiB of a message, and how many depends on the machine. So each try takes its size from
 # the runs so far. Each line of this file is a size in KiB, and the rise that it gave in percent.
 sizes=$folder/sizes
 note_size() {
-    echo "$kib $(measured latency.p99_ms "$1/summary.csv")" >>"$sizes"
+    echo "$kib $(measured latency.p99_ms "$1.log")" >>"$sizes"
 }
 if [ ! -f "$sizes" ]; then
     kib=200
     rm -rf "$folder/sizing"
     scenario "messages.size = '${kib}KiB'" >"$folder/sizing.toml"
-    "$binary" run "$folder/sizing.toml" --repeat 8 --out "$folder/sizing" >"$folder/sizing.log" 2>&1
+    "$binary" run "$folder/sizing.toml" --repeat 6 --gate --out "$folder/sizing" >"$folder/sizing.log" 2>&1 || [ $? = 1 ]
     note_size "$folder/sizing"
 fi
 
@@ -46,7 +47,7 @@ describe() {
     case $1 in
     same | same-busy) change='' metric=latency.p99_ms meant=0 ;;
     work) change='queues.max_priority = 2' metric=broker.reductions_per_msg meant=15 ;;
-    memory) change='clients.count = 193' metric=peak.memory_rss_bytes meant=15 ;;
+    memory) change='clients.count = 195' metric=peak.memory_rss_bytes meant=15 ;;
     latency)
         kib=$(awk '{ kib += $1; doublings += log(1 + $2 / 100) / log(2) } END { printf "%d", kib / doublings }' "$sizes")
         change="messages.size = '${kib}KiB'" metric=latency.p99_ms meant=100
@@ -95,7 +96,7 @@ echo "| Candidate | Measured | Regressed | Inconclusive | Passed | Mean, s | Lon
 echo "|---|---|---|---|---|---|---|"
 for case in $cases; do
     describe "$case"
-    rise=$(measured "$metric" "$folder/$case"-[0-9]*/summary.csv)
+    rise=$(measured "$metric" "$folder/$case"-[0-9]*.log)
     # To catch a regression that is much larger than was meant shows nothing.
     awk -v name="$case" -v metric="$metric" -v rise="$rise" -v meant="$meant" '
     { count[$1]++; all += $2; if ($2 > longest) longest = $2 } END {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::comparison::{Comparison, ScenarioRuns, is_own, own_share};
 use super::differences::{self, Difference};
+use super::disturbance::undisturbed;
 use super::stats::{self, Estimate, Interval, average};
 use crate::error::{Error, Result};
 use crate::results::{
@@ -143,7 +144,7 @@ impl<'a> Gate<'a> {
         let pairs = pairs.into_iter().zip(rules).map(|((baseline, candidate), rules)| {
             let judged = rules.into_iter().map(|(metric, margins)| {
                 let confidence = 1.0 - 2.0 * risk * margins.weight / weights;
-                judge(&baseline.values(&metric), &candidate.values(&metric), metric, margins, confidence)
+                judge(&samples(baseline, &metric), &samples(candidate, &metric), metric, margins, confidence)
             });
             let judgements = judged.chain(loss(baseline, candidate)).collect();
             let differences = [&differences::of_runs(baseline.typical(), candidate.typical()), hosts].concat();
@@ -231,6 +232,11 @@ fn shares_margins(metric: &Metric, default: &Metric) -> bool {
         (Metric::Timing(_, percentile), Metric::Timing(_, other)) => percentile == other,
         _ => metric == default,
     }
+}
+
+/// Other programs can multiply a run's latency, and leave its sizes and counts alone.
+fn samples(scenario: &ScenarioRuns, metric: &Metric) -> Vec<f64> {
+    if metric.unit() == Unit::Milliseconds { undisturbed(scenario).values(metric) } else { scenario.values(metric) }
 }
 
 fn judge(baseline: &[f64], candidate: &[f64], metric: Metric, margins: Margins, confidence: f64) -> Judgement {

@@ -9,7 +9,7 @@ use super::advise::advise;
 use super::record::Record;
 use super::search::Goal;
 use crate::analysis::gate::{Gate, Looks};
-use crate::analysis::{Analysis, rounds};
+use crate::analysis::{Analysis, disturbance};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::probe;
@@ -145,7 +145,7 @@ impl Measurement {
             let results = &mut record.results;
             let (earlier, round) = results.runs.split_at(results.runs.len() - each);
             let complete = |runs: &[Run]| runs.iter().all(|run| run.status == Status::Complete);
-            if complete(earlier) && reruns < MOST_RERUNS && rounds::is_spoilt(round, &results.host) {
+            if complete(earlier) && reruns < MOST_RERUNS && disturbance::is_spoilt(round, &results.host) {
                 let say = |next| runner.observer.say(&format!("the machine was short of CPU in that round; {next}"));
                 if in_time {
                     say("running it again");

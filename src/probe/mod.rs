@@ -9,5 +9,5 @@ mod status;
 
 pub use checkpoint::Wait;
 pub use cluster::Probe;
-pub use os::{Usage, foreign_cpu, host, own_cpu, own_rss_bytes, stolen_cpu, usage};
+pub use os::{Usage, foreign_cpu, host, own_cpu, own_rss_bytes, usage};
 pub use status::{NodeStatus, Reading};

@@ -17,6 +17,8 @@ use crate::results::{Gauge, Gauges, Host};
 pub const NAME: &str = "the operating system";
 /// A reported uptime lags, and the VM starts a little before the broker does.
 const UPTIME_SLACK_S: f64 = 30.0;
+/// Linux's `PF_KTHREAD`.
+const KERNEL_THREAD_FLAG: u64 = 0x0020_0000;
 
 pub fn host() -> Result<Host> {
     let mut system = System::new().cannot("read the system")?;
@@ -66,24 +68,22 @@ pub fn own_cpu() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
-/// The CPU time of every other process in sight and of those that they have waited for. Only Linux tells. Its totals
-/// for the machine are sampled, which a paced load throws far off.
+/// The CPU time of every other process in sight and of those that they have waited for, with the time that another
+/// virtual machine took. Only Linux tells. Its totals for the machine are sampled, which a paced load throws far off.
 pub fn foreign_cpu() -> Option<Duration> {
+    let sum = |fields: &str, skipped, count| -> Option<u64> {
+        fields.split_whitespace().skip(skipped).take(count).map(|field| field.parse::<u64>().ok()).sum()
+    };
+    let stolen = sum(&fs::read_to_string("/proc/stat").ok()?, 8, 1)?;
     let pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let used = |pid: u32| ticks(fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(')')?.1, 11, 4);
-    Some(pids.filter(|pid| *pid != std::process::id()).filter_map(used).sum())
-}
-
-/// The time that this machine has waited for a core which another virtual machine held.
-pub fn stolen_cpu() -> Option<Duration> {
-    ticks(&fs::read_to_string("/proc/stat").ok()?, 8, 1)
-}
-
-/// The sum of some fields that count clock ticks.
-fn ticks(fields: &str, skipped: usize, count: usize) -> Option<Duration> {
-    let seconds = |field: &str| field.parse().ok().map(Duration::from_secs);
-    let sum: Option<Duration> = fields.split_whitespace().skip(skipped).take(count).map(seconds).sum();
-    Some(sum? / rustix::param::clock_ticks_per_second() as u32)
+    let used = |pid: u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let fields = stat.rsplit_once(')')?.1;
+        // The kernel's threads write the broker's files and carry its packets.
+        (sum(fields, 6, 1)? & KERNEL_THREAD_FLAG == 0).then(|| sum(fields, 11, 4))?
+    };
+    let used: u64 = pids.filter(|pid| *pid != std::process::id()).filter_map(used).sum();
+    Some(Duration::from_secs(stolen + used) / rustix::param::clock_ticks_per_second() as u32)
 }
 
 /// The nodes whose process is known to be on this machine.

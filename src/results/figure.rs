@@ -56,8 +56,6 @@ figures! {
     BrokerIdleCpu = "broker.idle_cpu_percent", Percent, Lower;
     /// What programs that are no part of the run took meanwhile, of one core.
     OtherCpu = "machine.other_cpu_percent", Percent, Neither;
-    /// The part of it that other virtual machines took.
-    StolenCpu = "machine.stolen_cpu_percent", Percent, Neither;
     GeneratorCpuPerMessage = "generator.cpu_us_per_msg", Microseconds, Lower;
     GeneratorPeakRss = "generator.peak_rss_bytes", Bytes, Lower;
     /// Summed over the gateways' processes, as the next two are.

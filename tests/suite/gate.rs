@@ -1,8 +1,8 @@
 //! Thresholds, the regression gate and `compare`.
 
 use queuecost::analysis::Analysis;
+use queuecost::analysis::disturbance::is_spoilt;
 use queuecost::analysis::gate::{DEFAULTS, Gate, Judgement, Looks, Verdict};
-use queuecost::analysis::rounds::is_spoilt;
 use queuecost::error::Exit;
 use queuecost::results::{Figure, GateSettings, Gauge, Results, Run, Status, Threshold};
 use rand::{SeedableRng, rngs::StdRng};
@@ -310,12 +310,28 @@ fn a_few_bytes_more_than_next_to_none_pass() {
 }
 
 #[test]
-fn a_round_is_spoilt_by_what_hit_one_side_much_more_than_the_other() {
-    let spoilt = |figure, values: [f64; 2]| is_spoilt(&with_figure(figure, &values), &results([]).host);
-    let taken = [[2.0, 9.0], [95.0, 80.0], [2.0, 80.0]];
-    assert_eq!(taken.map(|values| spoilt(Figure::OtherCpu, values)), [false, false, true]);
-    let stolen = [[0.1, 0.9], [9.0, 6.0], [1.9, 0.5], [6.0, 14.0]];
-    assert_eq!(stolen.map(|values| spoilt(Figure::StolenCpu, values)), [false, false, true, true]);
+fn latency_leaves_out_the_runs_that_other_programs_disturbed_and_never_one_for_being_slow() {
+    let quiet = || with_latency(&[1.0, 1.1, 0.9, 1.0]);
+    let two_slow = |taken: [f64; 4]| {
+        let mut runs = with_latency(&[1.0, 9.0, 8.0, 1.1]);
+        runs.iter_mut().zip(taken).for_each(|(run, taken)| run.figures.extend([(Figure::OtherCpu, taken)]));
+        runs
+    };
+    let verdict = |taken| judged(quiet(), two_slow(taken), "latency.p99_ms", None).verdict;
+    assert_eq!([[0.3, 17.0, 2.0, 0.5], [100.0, 105.0, 103.0, 99.5]].map(verdict), [Verdict::Passed; 2]);
+    assert!(!([[0.3, 0.9, 1.2, 0.5], [9.0, 0.3, 0.5, 0.4]].map(verdict)).contains(&Verdict::Passed));
+
+    let mut larger = two_slow([0.3, 17.0, 2.0, 0.5]);
+    larger[1..3].iter_mut().for_each(|run| scale(run, Gauge::ErlangProcesses, 2.0));
+    assert_ne!(judged(quiet(), larger.clone(), "largest.erlang_processes", None).verdict, Verdict::Passed);
+    let folders = Workdir::with(&[("old", &results(quiet())), ("new", &results(larger))]);
+    assert_says(&folders.queuecost("compare old new").stdout, "Latency leaves out 2 runs");
+}
+
+#[test]
+fn a_round_is_spoilt_by_what_took_much_more_of_the_machine_from_one_side() {
+    let spoilt = |taken: [f64; 2]| is_spoilt(&with_figure(Figure::OtherCpu, &taken), &results([]).host);
+    assert_eq!([[2.0, 9.0], [95.0, 80.0], [2.0, 80.0]].map(spoilt), [false, false, true]);
 }
 
 #[test]

@@ -67,7 +67,6 @@ struct Used {
     gateway_cpu: Option<Duration>,
     /// By every program but this one.
     foreign_cpu: Option<Duration>,
-    stolen_cpu: Option<Duration>,
     written_bytes: Option<u64>,
 }
 
@@ -79,7 +78,6 @@ impl Used {
             broker_cpu: nodes.as_ref().and_then(|nodes| nodes.iter().map(|node| node.cpu).sum()),
             gateway_cpu: setup.shares.own.gateway_usage().map(|usage| usage.cpu),
             foreign_cpu: probe::foreign_cpu(),
-            stolen_cpu: probe::stolen_cpu(),
             written_bytes: nodes.and_then(|nodes| nodes.iter().map(|node| node.written_bytes).sum()),
         }
     }
@@ -89,16 +87,14 @@ impl Used {
             Some(100.0 * cpu(self)?.saturating_sub(cpu(before)?).div_duration_f64(length))
         };
         let (broker, gateways) = (percent(|used| used.broker_cpu), percent(|used| used.gateway_cpu));
-        let stolen = percent(|used| used.stolen_cpu);
-        let foreign = percent(|used| Some(used.foreign_cpu? + used.stolen_cpu?));
-        let others = foreign.zip(broker).map(|(all, broker)| all - broker - gateways.unwrap_or(0.0));
+        let others =
+            percent(|used| used.foreign_cpu).zip(broker).map(|(all, broker)| all - broker - gateways.unwrap_or(0.0));
         let written =
             self.written_bytes.zip(before.written_bytes).map(|(now, before)| now.saturating_sub(before) as f64);
         let figures = [
             (Figure::BrokerCpu, broker),
             (Figure::GatewayCpu, gateways),
             (Figure::OtherCpu, others.map(|percent| percent.max(0.0))),
-            (Figure::StolenCpu, stolen),
             (Figure::BrokerWritten, written),
             (Figure::LoadTime, Some(length.as_secs_f64())),
         ];
