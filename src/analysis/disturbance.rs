@@ -11,13 +11,16 @@ use crate::results::{Figure, Host, Metric, Run, Status, Unit};
 const UNEVEN_PERCENT: f64 = 15.0;
 /// Of one core. What takes a core for 1% of the time can set p99.
 const DISTURBING_PERCENT: f64 = 1.0;
+/// A neighbour that is always busy gets a few percent less beside a slow run. That must not count against the fast ones.
+const USUAL_VARIATION: f64 = 0.1;
 
 /// A scenario's runs, less those during which other programs took more of the machine than they usually did.
 /// What a run measured has no say in this, so a regression that comes and goes is not left out with them.
 pub fn undisturbed<'a>(scenario: &ScenarioRuns<'a>) -> ScenarioRuns<'a> {
     let taken = scenario.values(&Metric::Figure(Figure::OtherCpu)).into_iter().sorted_by(f64::total_cmp).collect_vec();
     // The lower median, so that a disturbance may last for half of the runs. Two must remain to show the noise.
-    let limit = if taken.len() > 2 { taken[(taken.len() - 1) / 2] + DISTURBING_PERCENT } else { f64::INFINITY };
+    let usual = if taken.len() > 2 { taken[(taken.len() - 1) / 2] } else { f64::INFINITY };
+    let limit = usual * (1.0 + USUAL_VARIATION) + DISTURBING_PERCENT;
     let runs = scenario.runs.iter().copied().filter(|run| run.figure_or_0(Figure::OtherCpu) <= limit).collect();
     ScenarioRuns { runs, ..scenario.clone() }
 }

@@ -20,7 +20,7 @@ use crate::scenario::Workload;
 
 /// How often one round of the gate is run again because the machine spoilt it.
 const MOST_RERUNS: u32 = 2;
-/// With no time to run a spoilt round again, it is left out if this many remain, and as many as were asked for.
+/// What the gate is decided on, if there is time. Two runs agree by chance too often to show the noise.
 const FEWEST_ROUNDS: u32 = 3;
 
 /// What is done with each workload.
@@ -159,7 +159,8 @@ impl Measurement {
                 }
             }
             let may_go_on = in_time && complete(&results.runs);
-            if repeat > self.further_repeats {
+            let made_repeats = repeat > self.further_repeats;
+            if made_repeats && (repeat >= FEWEST_ROUNDS || !may_go_on) {
                 // One round shows no noise, so there is no interval to look at.
                 if let Some(settings) = results.gate.as_mut().filter(|_| repeat > 1) {
                     settings.part_of_risk = Some(looks.spend(repeat, !may_go_on));
@@ -167,6 +168,8 @@ impl Measurement {
                 if !may_go_on || Analysis::of(results).gate.as_ref().is_none_or(Gate::is_decided) {
                     break;
                 }
+            }
+            if made_repeats {
                 results.planned_runs += each;
             }
             (repeat, reruns) = (repeat + 1, 0);

@@ -318,8 +318,11 @@ fn latency_leaves_out_the_runs_that_other_programs_disturbed_and_never_one_for_b
         runs
     };
     let verdict = |taken| judged(quiet(), two_slow(taken), "latency.p99_ms", None).verdict;
-    assert_eq!([[0.3, 17.0, 2.0, 0.5], [100.0, 105.0, 103.0, 99.5]].map(verdict), [Verdict::Passed; 2]);
+    assert_eq!([[0.3, 17.0, 2.0, 0.5], [100.0, 125.0, 113.0, 99.5]].map(verdict), [Verdict::Passed; 2]);
     assert!(!([[0.3, 0.9, 1.2, 0.5], [9.0, 0.3, 0.5, 0.4]].map(verdict)).contains(&Verdict::Passed));
+
+    // A busy neighbour gets less beside a slow run, which is no reason to leave the fast ones out.
+    assert_eq!(verdict([100.4, 98.0, 99.0, 100.2]), Verdict::Inconclusive);
 
     let mut larger = two_slow([0.3, 17.0, 2.0, 0.5]);
     larger[1..3].iter_mut().for_each(|run| scale(run, Gauge::ErlangProcesses, 2.0));
