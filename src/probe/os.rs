@@ -71,19 +71,21 @@ pub fn own_cpu() -> Duration {
 /// The CPU time of every other process in sight and of those that they have waited for, with the time that another
 /// virtual machine took. Only Linux tells. Its totals for the machine are sampled, which a paced load throws far off.
 pub fn foreign_cpu() -> Option<Duration> {
-    let sum = |fields: &str, skipped, count| -> Option<u64> {
-        fields.split_whitespace().skip(skipped).take(count).map(|field| field.parse::<u64>().ok()).sum()
-    };
-    let stolen = sum(&fs::read_to_string("/proc/stat").ok()?, 8, 1)?;
+    let stolen = sum_of_fields(&fs::read_to_string("/proc/stat").ok()?, 8, 1)?;
     let pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let used = |pid: u32| {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        let fields = stat.rsplit_once(')')?.1;
-        // The kernel's threads write the broker's files and carry its packets.
-        (sum(fields, 6, 1)? & KERNEL_THREAD_FLAG == 0).then(|| sum(fields, 11, 4))?
-    };
+    let used = |pid: u32| program_ticks(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?);
     let used: u64 = pids.filter(|pid| *pid != std::process::id()).filter_map(used).sum();
     Some(Duration::from_secs(stolen + used) / rustix::param::clock_ticks_per_second() as u32)
+}
+
+/// From `/proc/PID/stat`. The kernel's threads have none here: they write the broker's files and carry its packets.
+fn program_ticks(stat: &str) -> Option<u64> {
+    let after_name = stat.rsplit_once(')')?.1;
+    (sum_of_fields(after_name, 6, 1)? & KERNEL_THREAD_FLAG == 0).then(|| sum_of_fields(after_name, 11, 4))?
+}
+
+fn sum_of_fields(fields: &str, skipped: usize, count: usize) -> Option<u64> {
+    fields.split_whitespace().skip(skipped).take(count).map(|field| field.parse::<u64>().ok()).sum()
 }
 
 /// The nodes whose process is known to be on this machine.
@@ -194,4 +196,15 @@ fn disk_used(folder: &Path) -> u64 {
         Some(found.blocks() * 512 + if found.is_dir() { disk_used(&entry.path()) } else { 0 })
     };
     fs::read_dir(folder).into_iter().flatten().flatten().filter_map(used).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_is_charged_with_its_children_and_a_kernel_thread_with_nothing() {
+        assert_eq!(program_ticks("77 (a (b) c) S 1 77 77 0 -1 4194560 900 0 3 0 1 20 300 4000 20 0 1 0"), Some(4321));
+        assert_eq!(program_ticks("15 (ksoftirqd/0) S 2 0 0 0 -1 69238848 0 0 0 0 7 90 0 0 20 0 1 0"), None);
+    }
 }
