@@ -97,6 +97,12 @@ impl Pair<'_> {
         self.judgements.iter().map(|judgement| judgement.verdict).max().unwrap_or(Verdict::Inconclusive)
     }
 
+    /// How many complete runs latency is judged without.
+    pub fn disturbed_runs(&self) -> usize {
+        let disturbed = |side: &ScenarioRuns| side.complete().count() - undisturbed(side).complete().count();
+        disturbed(&self.baseline) + disturbed(&self.candidate)
+    }
+
     /// Whether a change was judged on its tolerance alone, for want of repeats.
     pub fn noise_unknown(&self) -> bool {
         self.judgements.iter().filter_map(|judged| judged.change).any(|change| change.interval.is_none())

@@ -93,6 +93,8 @@ struct Pair<'a> {
     verdict: Verdict,
     /// A side had one run, so the tolerance alone decided.
     noise_unknown: bool,
+    /// How many runs latency is judged without, because other programs took more of the machine than usual.
+    disturbed_runs: usize,
     baseline_runs: Vec<Repeat<'a>>,
     differences: &'a [Difference],
     metrics: &'a [Judgement],
@@ -166,6 +168,7 @@ fn pair<'a>(pair: &'a gate::Pair) -> Pair<'a> {
         candidate: pair.candidate.name,
         verdict: pair.verdict(),
         noise_unknown: pair.noise_unknown(),
+        disturbed_runs: pair.disturbed_runs(),
         baseline_runs: repeats(&pair.baseline),
         differences: &pair.differences,
         metrics: &pair.judgements,

@@ -6,7 +6,6 @@ use super::format::{self, capitalised, counted};
 use super::table::{Kind, Table, Tone};
 use crate::analysis::Analysis;
 use crate::analysis::comparison::ScenarioRuns;
-use crate::analysis::disturbance::undisturbed;
 use crate::analysis::gate::{Gate, Judgement, LOSS, Pair, Verdict};
 use crate::analysis::stats::Interval;
 use crate::analysis::thresholds::Check;
@@ -220,8 +219,7 @@ fn judgements(pair: &Pair) -> Table {
     }
     let runs = |scenario: &ScenarioRuns| counted(scenario.complete().count() as u64, "run");
     table.note(format!("{} of the baseline and {} of the candidate.", runs(&pair.baseline), runs(&pair.candidate)));
-    let disturbed = |scenario: &ScenarioRuns| scenario.complete().count() - undisturbed(scenario).complete().count();
-    if let left_out @ 1.. = disturbed(&pair.baseline) + disturbed(&pair.candidate) {
+    if let left_out @ 1.. = pair.disturbed_runs() {
         let left_out = counted(left_out as u64, "run");
         table.note(format!("Latency leaves out {left_out} during which other programs took more of the machine."));
     }

@@ -329,6 +329,7 @@ fn latency_leaves_out_the_runs_that_other_programs_disturbed_and_never_one_for_b
     assert_ne!(judged(quiet(), larger.clone(), "largest.erlang_processes", None).verdict, Verdict::Passed);
     let folders = Workdir::with(&[("old", &results(quiet())), ("new", &results(larger))]);
     assert_says(&folders.queuecost("compare old new").stdout, "Latency leaves out 2 runs");
+    assert_says(&folders.queuecost("compare old new --json").stdout, r#""disturbed_runs": 2"#);
 }
 
 #[test]
