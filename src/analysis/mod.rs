@@ -10,6 +10,7 @@ pub mod differences;
 pub mod disturbance;
 pub mod fit;
 pub mod gate;
+pub mod rounds;
 pub mod stats;
 pub mod thresholds;
 pub mod verdict;

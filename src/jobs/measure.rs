@@ -8,20 +8,14 @@ use tokio_util::sync::CancellationToken;
 use super::advise::advise;
 use super::record::Record;
 use super::search::Goal;
-use crate::analysis::gate::{Gate, Looks};
-use crate::analysis::{Analysis, disturbance};
+use crate::analysis::rounds::{Next, Rounds};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::probe;
-use crate::results::{FORMAT_VERSION, Folder, GateSettings, PlanRequest, Results, Run, Status};
+use crate::results::{FORMAT_VERSION, Folder, GateSettings, PlanRequest, Results, Status};
 use crate::run::shares::{self, Leader, Sharing};
 use crate::run::{self, Observer, Runner};
 use crate::scenario::Workload;
-
-/// How often one round of the gate is run again because the machine spoilt it.
-const MOST_RERUNS: u32 = 2;
-/// What the gate is decided on, if there is time. Two runs agree by chance too often to show the noise.
-const FEWEST_ROUNDS: u32 = 3;
 
 /// What is done with each workload.
 #[derive(Default)]
@@ -131,48 +125,18 @@ impl Measurement {
         Ok(Some(Outcome { results, folder, broke_off: outcome.err() }))
     }
 
-    /// Runs every workload once in each round: as often as was asked, and then while the gate needs more.
     async fn run_rounds(&self, runner: &Runner<'_>, record: &mut Record) -> Result<()> {
-        let (started, each) = (Instant::now(), self.workloads.len());
-        let (mut repeat, mut reruns, mut looks) = (1, 0, Looks::default());
-        let mut longest_round = Duration::ZERO;
+        let mut rounds = Rounds::new(self.workloads.len(), self.further_repeats + 1, self.gate_time);
+        let spoilt = |next| runner.observer.say(&format!("the machine was short of CPU in that round; {next}"));
         loop {
-            let round_started = Instant::now();
-            self.run_round(runner, record, repeat).await?;
-            longest_round = longest_round.max(round_started.elapsed());
-            // The next may take a little longer still.
-            let in_time = started.elapsed() + longest_round + longest_round / 10 <= self.gate_time;
-            let results = &mut record.results;
-            let (earlier, round) = results.runs.split_at(results.runs.len() - each);
-            let complete = |runs: &[Run]| runs.iter().all(|run| run.status == Status::Complete);
-            if complete(earlier) && reruns < MOST_RERUNS && disturbance::is_spoilt(round, &results.host) {
-                let say = |next| runner.observer.say(&format!("the machine was short of CPU in that round; {next}"));
-                if in_time {
-                    say("running it again");
-                    results.runs.truncate(earlier.len());
-                    reruns += 1;
-                    continue;
-                } else if repeat > FEWEST_ROUNDS.max(self.further_repeats + 1) {
-                    say("leaving it out");
-                    results.runs.truncate(earlier.len());
-                    results.planned_runs -= each;
-                }
+            let started = Instant::now();
+            self.run_round(runner, record, rounds.number()).await?;
+            match rounds.finish(started.elapsed(), &mut record.results) {
+                Next::GoOn => {}
+                Next::Stop => break,
+                Next::RunAgain => spoilt("running it again"),
+                Next::StopWithoutIt => break spoilt("leaving it out"),
             }
-            let may_go_on = in_time && complete(&results.runs);
-            let made_repeats = repeat > self.further_repeats;
-            if made_repeats && (repeat >= FEWEST_ROUNDS || !may_go_on) {
-                // One round shows no noise, so there is no interval to look at.
-                if let Some(settings) = results.gate.as_mut().filter(|_| repeat > 1) {
-                    settings.part_of_risk = Some(looks.spend(repeat, !may_go_on));
-                }
-                if !may_go_on || Analysis::of(results).gate.as_ref().is_none_or(Gate::is_decided) {
-                    break;
-                }
-            }
-            if made_repeats {
-                results.planned_runs += each;
-            }
-            (repeat, reruns) = (repeat + 1, 0);
         }
         if self.gate.is_some() { record.save() } else { Ok(()) }
     }

@@ -21,6 +21,7 @@ mod plan_report;
 mod proxy;
 mod replies;
 mod report;
+mod rounds;
 mod safety;
 mod saved_runs;
 mod search;
