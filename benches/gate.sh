@@ -47,7 +47,7 @@ describe() {
     case $1 in
     same | same-busy) change='' metric=latency.p99_ms meant=0 ;;
     work) change='queues.max_priority = 2' metric=broker.reductions_per_msg meant=15 ;;
-    memory) change='clients.count = 125' metric=peak.memory_rss_bytes meant=15 ;;
+    memory) change='clients.count = 118' metric=peak.memory_rss_bytes meant=15 ;;
     latency)
         kib=$(awk '{ kib += $1; doublings += log(1 + $2 / 100) / log(2) } END { printf "%d", kib / doublings }' "$sizes")
         change="messages.size = '${kib}KiB'" metric=latency.p99_ms meant=100
