@@ -74,18 +74,20 @@ fn a_killed_broker_leaves_a_full_window_unconfirmed_and_nothing_lost() {
 #[test]
 fn paused_broker_shows_in_p99() {
     let broker = Broker::borrow();
-    let mut running =
-        small("run", "load.rate=1000 load.warmup=0s load.duration=10s messages.persistent=false", &broker.flags())
-            .start();
+    // The two windows hold under 1% of the messages, so p99 is of one that had to wait to be sent. The rate is low
+    // enough for the broker to catch up at once, whatever else the machine is doing.
+    let changes =
+        "load.rate=100 load.warmup=0s load.duration=10s messages.persistent=false publishers.confirm_window=4";
+    let mut running = small("run", changes, &broker.flags()).start();
     running.await_line("loaded");
     sleep(Duration::from_secs(3));
     signal(broker.pid(), Signal::STOP);
     sleep(Duration::from_secs(2));
     signal(broker.pid(), Signal::CONT);
     let summary = running.ends_with(0).summary();
-    // The worst 1% are the 100 messages due in the first 0.1 s of the pause.
+    // The worst 1% are the 10 messages due in the first 0.1 s of the pause.
     summary.within("latency.p99_ms", 1850.0..=2400.0);
-    summary.has(&[("messages.published", 10_000), ("messages.acked", 10_000)]);
+    summary.has(&[("messages.published", 1000), ("messages.acked", 1000)]);
 }
 
 #[test]
