@@ -100,6 +100,8 @@ pub enum Event {
     LoggedOut,
     /// The connection is gone, or could not be made.
     Lost(Box<Error>),
+    /// The broker has closed the connection, because a queue was deleted as a message from here was entering it.
+    SentToDeletedQueue,
     /// Some bytes came, whether or not they made an event.
     Read,
     /// Some bytes went.

@@ -115,14 +115,19 @@ impl<R: Role> Client<R> {
             (State::Connected(Some(heartbeat)), Event::Read) => heartbeat.silent_ticks = 0,
             (State::Connected(Some(heartbeat)), Event::Written) => heartbeat.wrote = true,
             (State::Connected(_), Event::Lost(error)) => self.lose(*error, cx),
+            (State::Connected(_), Event::SentToDeletedQueue) => {
+                self.role.disconnected(cx);
+                self.reconnect(0, cx);
+            }
             (State::Connected(_), event) => {
                 if let Err(error) = self.role.hear(event, cx) {
                     self.recover(error, RETRY_PAUSE_NS, cx);
                 }
             }
-            (State::Crashing { .. } | State::LoggingOut, Event::LoggedOut | Event::Lost(_)) => {
-                self.deadline_ns = Some(cx.now_ns)
-            }
+            (
+                State::Crashing { .. } | State::LoggingOut,
+                Event::LoggedOut | Event::Lost(_) | Event::SentToDeletedQueue,
+            ) => self.deadline_ns = Some(cx.now_ns),
             // Confirms that were on their way still count.
             (State::LoggingOut, event @ (Event::Confirmed { .. } | Event::Returned(_))) => {
                 _ = self.role.hear(event, cx)
@@ -167,8 +172,7 @@ impl<R: Role> Client<R> {
             }
             Ok(Next::Away { until_ns }) => {
                 self.role.disconnected(cx);
-                cx.tally.counters.reconnects += 1;
-                self.go_away(until_ns.saturating_sub(cx.now_ns), cx);
+                self.reconnect(until_ns.saturating_sub(cx.now_ns), cx);
             }
             Ok(Next::LogOut) => {
                 cx.link.send(Command::LogOut);
@@ -225,6 +229,10 @@ impl<R: Role> Client<R> {
         if cx.shared.topology.run.outage.is_none() {
             return self.end(Some(error), cx);
         }
+        self.reconnect(pause_ns, cx);
+    }
+
+    fn reconnect(&mut self, pause_ns: u64, cx: &mut Context<impl Link>) {
         cx.tally.counters.reconnects += 1;
         if R::RETURNS { self.go_away(pause_ns, cx) } else { self.end(None, cx) }
     }

@@ -221,6 +221,17 @@ fn without_an_outage_a_failed_connection_is_an_error() {
 }
 
 #[test]
+fn a_client_that_is_closed_over_a_deleted_queue_connects_again_at_once() {
+    let mut rig = Rig::consumer("consumers.work = '100ms'");
+    rig.deliver(0, 1);
+    assert_eq!(rig.hear(Event::SentToDeletedQueue), "connect 0");
+    rig.log_in(0);
+    rig.subscribe();
+    assert_eq!(rig.wait_until(1000), "", "the old channel's message is not acknowledged on the new one");
+    assert_eq!((rig.tally.counters.reconnects, rig.tally.counters.in_hand, rig.client.outcome()), (1, 0, None));
+}
+
+#[test]
 fn in_an_outage_a_consumer_tries_the_nodes_in_turn_and_its_absence_is_the_gap() {
     let mut rig = Rig::consumer(OUTAGE);
     rig.wait_until(100);

@@ -5,6 +5,7 @@ use strum::IntoEnumIterator;
 
 use super::setup::Setup;
 use crate::client::{Report, Tally, Window};
+use crate::numerals::counted;
 use crate::results::metric::Total;
 use crate::results::{Figure, Gauge, Phase, Run, Series, Status, Timing};
 use crate::scenario::Group;
@@ -146,6 +147,13 @@ fn record_incidents(part: &mut Run, group: &Group, Tally { counters, .. }: &Tall
     let all_back = counters.storm_dropped > 0 && counters.storm_returned == counters.storm_dropped;
     let recovered = all_back && part.accounts.is_some() && part.still_waiting() == 0;
     let recovery_ns = counters.storm_recovery_ns.max(counters.storm_reconnect_ns);
+    let means_to_reconnect = group.run.outage.is_some() || group.storm.is_some();
+    if counters.reconnects > 0 && !means_to_reconnect {
+        part.notes.push(format!(
+            "RabbitMQ closed {} because a queue was deleted just as a message entered it; each client connected again",
+            counted(counters.reconnects, "connection")
+        ));
+    }
     for (figure, applies, value) in [
         (Figure::StormReconnect, all_back, counters.storm_reconnect_ns as f64 / 1e9),
         (Figure::StormRecovery, recovered, recovery_ns as f64 / 1e9),
@@ -153,7 +161,7 @@ fn record_incidents(part: &mut Run, group: &Group, Tally { counters, .. }: &Tall
         (Figure::BlockedTime, counters.published > 0, counters.blocked_ns as f64 / 1e9),
         (Figure::Crashes, group.consumers.crash_after.is_some(), counters.crashes as f64),
         (Figure::Timeouts, group.run.broker.consumer_timeout.is_some(), counters.timeouts as f64),
-        (Figure::Reconnects, group.run.outage.is_some() || group.storm.is_some(), counters.reconnects as f64),
+        (Figure::Reconnects, means_to_reconnect || counters.reconnects > 0, counters.reconnects as f64),
         (Figure::Replies, group.reply.is_some(), counters.replies as f64),
         (Figure::ReplyTimeouts, group.reply.is_some(), counters.reply_timeouts as f64),
         (Figure::ChurnedClients, group.churn.is_some(), counters.churned as f64),

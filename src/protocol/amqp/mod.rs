@@ -22,6 +22,8 @@ use login::Login;
 
 const NOT_FOUND: u16 = 404;
 const PRECONDITION_FAILED: u16 = 406;
+/// How RabbitMQ 4.2 closes a connection when it has routed a message to a queue, and then cannot find that queue.
+const QUEUE_DELETED: &str = "RESOURCE_ERROR - failed to deliver message: {not_found,";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Channel {
@@ -82,7 +84,12 @@ impl State {
                 (self.channel(channel) == Channel::Open).then_some(Event::Delivered(channel, delivery, head))
             }
             Incoming::Returned(head) => Some(Event::Returned(head)),
-            Incoming::Method(_, AMQPClass::Connection(Close(close))) => return Err(closed_by_broker(&close)),
+            Incoming::Method(_, AMQPClass::Connection(Close(close))) => {
+                if !close.reply_text.as_str().starts_with(QUEUE_DELETED) {
+                    return Err(closed_by_broker(&close));
+                }
+                Some(Event::SentToDeletedQueue)
+            }
             Incoming::Method(_, method) if let Some(login) = &mut self.login => {
                 let server = login.hear(method, &mut self.encoder)?;
                 self.login.take_if(|_| server.is_some());
@@ -247,5 +254,26 @@ impl Protocol for Amqp {
             Some(login) if !login.was_greeted() && error.help.is_none() => error.help(login::WRONG_PORT),
             _ => error,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn closed_with(reply_text: &str) -> Result<Option<Event>> {
+        let close = connection::Close { reply_code: 506, reply_text: reply_text.into(), class_id: 60, method_id: 40 };
+        let mut state = State { encoder: Encoder::default(), login: None, channels: Vec::new() };
+        state.hear(Incoming::Method(0, AMQPClass::Connection(connection::AMQPMethod::Close(close))))
+    }
+
+    /// The words are RabbitMQ 4.2.5's. It needs a race to say the first, so no test can make it.
+    #[test]
+    fn only_a_close_over_a_deleted_queue_is_no_error() {
+        let deleted =
+            "RESOURCE_ERROR - failed to deliver message: {not_found,\n    {resource,<<\"/\">>,queue,<<\"q\">>}}";
+        assert_eq!(closed_with(deleted), Ok(Some(Event::SentToDeletedQueue)));
+        let other = "RESOURCE_ERROR - Stream not found for queue 'q' in vhost '/'";
+        assert_eq!(closed_with(other).unwrap_err().message, format!("the broker closed the connection: {other}"));
     }
 }
