@@ -50,7 +50,7 @@ fn assert_only_bystanders_remain(broker: &Broker, names: &[&str]) {
 
 #[test]
 fn a_user_who_cannot_create_vhosts_works_beside_others_and_beside_another_run() {
-    let (broker, bystanders) = (Broker::start(), ["shard.00", "shard.01", "queuecost.alive"]);
+    let (broker, bystanders) = (Broker::borrow_to_change(), ["shard.00", "shard.01", "queuecost.alive"]);
     add_bystanders(&broker, &bystanders);
     broker.add_user("planner", "p@ss", "monitoring,policymaker");
     let flags = broker.flags_for(&format!("amqp://{}", broker.access.amqp[0]));
@@ -70,7 +70,7 @@ fn a_user_who_cannot_create_vhosts_works_beside_others_and_beside_another_run() 
 
 #[test]
 fn prometheus_alone_gives_fresh_figures_and_growth_leaves_others_out() {
-    let broker = Broker::start();
+    let broker = Broker::borrow_to_change();
     add_bystanders(&broker, &["theirs"]);
     let flags = format!(
         "--prometheus-url {} --source-address 127.0.0.2 --source-address 127.0.0.3",
@@ -110,7 +110,7 @@ fn the_same_design_twice_on_a_used_broker_costs_the_same() {
 
 #[test]
 fn clean_removes_dead_runs_and_leaves_live_runs_and_look_alikes() {
-    let broker = Broker::start();
+    let broker = Broker::borrow_to_change();
     broker.add_user("planner", "secret", "monitoring");
     broker.put(&["vhosts", "queuecost-0123456789ab"], json!({}));
     let as_planner = broker.flags_for(&broker.url_as("planner", "secret"));

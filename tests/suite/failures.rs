@@ -293,7 +293,7 @@ fn any_signal_in_any_phase_saves_partial_results_and_cleans_up() {
 
 #[test]
 fn a_wrong_address_or_login_names_the_cause_and_the_fix_and_never_the_password() {
-    let broker = Broker::start();
+    let broker = Broker::borrow_to_change();
     broker.add_user("untagged", "s3cr@t%", "");
     broker.add_user("unmonitoring", "s3cr@t%", "management");
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();

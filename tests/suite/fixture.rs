@@ -46,9 +46,11 @@ pub struct Broker {
     pub access: Access,
 }
 
-/// A broker that one test has to itself, and must leave as it found it. A boot takes seconds of CPU, so the next test
-/// that borrows one gets it.
-pub struct Borrowed(Option<Broker>);
+/// A broker that one test has to itself. A boot takes seconds of CPU, so the next test that borrows one gets it.
+pub struct Borrowed {
+    broker: Option<Broker>,
+    needs_reset: bool,
+}
 
 static IDLE: Mutex<Vec<Broker>> = Mutex::new(Vec::new());
 
@@ -56,23 +58,45 @@ impl std::ops::Deref for Borrowed {
     type Target = Broker;
 
     fn deref(&self) -> &Broker {
-        self.0.as_ref().unwrap()
+        self.broker.as_ref().unwrap()
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
         if !std::thread::panicking() {
+            if self.needs_reset {
+                self.reset();
+            }
             assert_eq!((self.names(&["vhosts"]), self.names(&["queues"])), (vec!["/".to_owned()], Vec::new()));
-            IDLE.lock().unwrap().extend(self.0.take());
+            IDLE.lock().unwrap().extend(self.broker.take());
         }
     }
 }
 
 impl Broker {
+    /// The test must leave no vhost or queue behind.
     pub fn borrow() -> Borrowed {
         let idle = IDLE.lock().unwrap().pop();
-        Borrowed(Some(idle.unwrap_or_else(Self::start)))
+        Borrowed { broker: Some(idle.unwrap_or_else(Self::start)), needs_reset: false }
+    }
+
+    /// The test may leave users, vhosts and anything in a vhost behind.
+    pub fn borrow_to_change() -> Borrowed {
+        let mut borrowed = Self::borrow();
+        borrowed.needs_reset = true;
+        borrowed
+    }
+
+    fn reset(&self) {
+        let administrator = &self.access.amqp[0].uri.authority.userinfo.username;
+        for list in ["vhosts", "users"] {
+            for name in self.names(&[list]).iter().filter(|name| *name != administrator) {
+                block_on(self.management().delete(&["api", list, name])).unwrap();
+            }
+        }
+        // Whoever creates a vhost is given every permission in it.
+        self.put(&["vhosts", "/"], json!({}));
     }
 
     pub fn start() -> Self {

@@ -44,7 +44,7 @@ fn what_is_held_for_offline_clients_stops_the_others_and_what_is_dropped_does_no
 
 #[test]
 fn a_gateway_never_outlives_the_run_nor_the_run_a_gateway() {
-    let broker = Broker::start();
+    let broker = Broker::borrow_to_change();
     let start = || {
         let mut running = small("run", &format!("{LOAD} load.duration=100s"), &broker.flags()).start();
         running.await_line("loaded");

@@ -7,7 +7,7 @@ use queuecost::results::Status;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::fixture::{Broker, Ended, queuecost, small};
+use crate::fixture::{Borrowed, Broker, Ended, queuecost, small};
 use crate::proxy::{Behaviour, HttpProxy};
 
 const LONG: &str = "load.rate=100 load.warmup=0s load.duration=170s";
@@ -40,8 +40,8 @@ fn the_load_stops_when_the_brokers_figures_fail_come_late_or_stand_still() {
 }
 
 /// The owner's queue `theirs`, behind an exchange of that name, and a policy for everything that leads to them.
-fn with_owners_policy(definition: serde_json::Value) -> Broker {
-    let broker = Broker::start();
+fn with_owners_policy(definition: serde_json::Value) -> Borrowed {
+    let broker = Broker::borrow_to_change();
     broker.with_channel("/", async |channel| {
         let (kind, durable) =
             (lapin::ExchangeKind::Fanout, QueueDeclareOptions { durable: true, ..Default::default() });
@@ -149,7 +149,7 @@ fn needs_are_held_against_what_is_left_of_a_limit() {
 
 #[test]
 fn a_login_that_cannot_be_given_a_vhost_gets_a_prefix_and_a_fault_is_reported_as_one() {
-    let broker = Broker::start();
+    let broker = Broker::borrow_to_change();
     let proxy = HttpProxy::to(&broker.management().to_string());
     let flags = format!(
         "--url {} --management-url {} --prometheus-url {}",

@@ -50,7 +50,7 @@ fn backlogs_dead_letters_and_histograms_merge_and_the_control_queues_are_left_ou
 
 #[test]
 fn a_share_that_is_late_dies_restarts_or_differs_makes_the_run_partial() {
-    let broker = Broker::start();
+    let broker = Broker::borrow_to_change();
     let [leader, on_time] = [0, 1].map(|index| share(&broker, "late", index, "--share-timeout 2s"));
     assert_partial_without_counts(leader, "share 2 did not start within 2 s");
     on_time.ends_with(3);

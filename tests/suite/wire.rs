@@ -27,7 +27,7 @@ async fn hear_until(link: &mut Connection<Amqp>, mut is_last: impl FnMut(Event, 
 
 #[test]
 fn lapin_reads_what_we_write_and_we_read_what_lapin_writes() {
-    let (broker, channel) = (Broker::start(), 7);
+    let (broker, channel) = (Broker::borrow_to_change(), 7);
     broker.with_channel("/", async |lapin| {
         lapin.queue_declare("q".into(), QueueDeclareOptions::durable(), Default::default()).await
     });
