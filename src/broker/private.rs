@@ -197,7 +197,9 @@ impl PrivateBroker {
         let loopback = "-kernel inet_dist_use_interface {127,0,0,1}";
         let server_flags = format!("{loopback} -start_epmd false {}", self.spec.erlang_flags);
         command.env("RABBITMQ_NODENAME", &node.name).env("RABBITMQ_DIST_PORT", node.distribution_port.to_string());
-        command.env("RABBITMQ_CTL_ERL_ARGS", loopback).env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", server_flags);
+        // A tool whose idle schedulers spin takes ten times as long to start on a busy machine.
+        let tool_flags = format!("{loopback} +sbwt none +sbwtdcpu none +sbwtdio none");
+        command.env("RABBITMQ_CTL_ERL_ARGS", tool_flags).env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", server_flags);
         // Schedulers bound to cores would fight the load generator and the other nodes for them.
         command.env("RABBITMQ_SCHEDULER_BIND_TYPE", "u").env("ERL_CRASH_DUMP_SECONDS", "0");
         command
