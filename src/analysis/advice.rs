@@ -11,7 +11,7 @@ use super::fit::{Fit, Point};
 use super::thresholds;
 use super::verdict::{self, Failure, Reason};
 use crate::results::advice::{Alternative, Effort, Question, Stage};
-use crate::results::{Cost, Figure, Gauge, MIB, Metric, Percentile, Run, Scope, Status, Timing};
+use crate::results::{Cost, Figure, Gauge, MIB, Metric, Percentile, Run, Scope, Timing};
 
 /// What alternatives are ranked by.
 pub const MEMORY: Metric = Metric::WithGateways(Cost::SteadyRssBytes);
@@ -101,7 +101,7 @@ struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     fn complete(&self, stage: Stage) -> impl Iterator<Item = &'a Run> {
-        self.all.iter().copied().filter(move |run| stage.has(run) && run.status == Status::Complete)
+        self.all.iter().copied().filter(move |run| stage.has(run) && run.is_complete())
     }
 
     /// The line through the screening runs, if they are at full size or at two sizes.

@@ -24,7 +24,7 @@ impl<'a> ScenarioRuns<'a> {
     }
 
     pub fn complete(&self) -> impl Iterator<Item = &'a Run> {
-        self.runs.iter().copied().filter(|run| run.status == Status::Complete)
+        self.runs.iter().copied().filter(|run| run.is_complete())
     }
 
     /// The run that stands for the scenario's settings, shape and broker.
@@ -66,7 +66,7 @@ impl<'a> ScenarioRuns<'a> {
     /// The runs whose figures a table shows: the complete ones or, marked as such, all that there are.
     pub fn shown(&self) -> impl Iterator<Item = &'a Run> {
         let any_complete = self.any_complete();
-        self.runs.iter().copied().filter(move |run| !any_complete || run.status == Status::Complete)
+        self.runs.iter().copied().filter(move |run| !any_complete || run.is_complete())
     }
 
     pub fn shown_estimate(&self, metric: &Metric) -> Option<Estimate> {

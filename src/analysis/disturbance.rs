@@ -41,5 +41,5 @@ fn may_be_dropped(run: &Run) -> bool {
     let is_unexplained = |check: &Check| !check.passed && matches!(check.unit, Some(Unit::Bytes | Unit::Count));
     let keeps_limits = || !thresholds::held_against(run, |metric, _| metric.read(run)).iter().any(is_unexplained);
     let is_sound = run.broken_promises() == 0 && verdict::alarms(run).is_empty();
-    is_sound && (was_held_up(run) || (run.status == Status::Complete && keeps_limits()))
+    is_sound && (was_held_up(run) || (run.is_complete() && keeps_limits()))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Analysis;
 use super::disturbance::is_spoilt;
 use super::gate::{Gate, Looks};
-use crate::results::{Results, Run, Status};
+use crate::results::{Results, Run};
 
 /// How often one round is run again because the machine spoilt it.
 const MOST_RERUNS: u32 = 2;
@@ -52,7 +52,8 @@ impl Rounds {
         // The next may take a little longer still.
         let has_time = self.elapsed + self.longest + self.longest / 10 <= self.time_limit;
         let (earlier, round) = results.runs.split_at(results.runs.len() - self.scenarios);
-        let spoilt = self.reruns < MOST_RERUNS && all_complete(earlier) && is_spoilt(round, &results.host);
+        let spoilt =
+            self.reruns < MOST_RERUNS && earlier.iter().all(Run::is_complete) && is_spoilt(round, &results.host);
         if spoilt && has_time {
             results.runs.truncate(earlier.len());
             self.reruns += 1;
@@ -65,7 +66,7 @@ impl Rounds {
             return Next::StopWithoutIt;
         }
         if self.number >= self.asked_for {
-            let is_last = !(has_time && all_complete(&results.runs));
+            let is_last = !(has_time && results.runs.iter().all(Run::is_complete));
             if (is_last || self.number >= FEWEST_ROUNDS) && self.look(results, is_last) {
                 return Next::Stop;
             }
@@ -83,8 +84,4 @@ impl Rounds {
         }
         is_last || Analysis::of(results).gate.as_ref().is_none_or(Gate::is_decided)
     }
-}
-
-fn all_complete(runs: &[Run]) -> bool {
-    runs.iter().all(|run| run.status == Status::Complete)
 }

@@ -160,7 +160,7 @@ pub(super) fn of_command(results: &Results) -> Option<Failure> {
         return Some(Failure::of_command(Reason::Interrupted));
     }
     let (runs, planned) = (results.runs.len(), results.planned_runs);
-    let cut_short = results.runs.iter().any(|run| run.status != Status::Complete);
+    let cut_short = results.runs.iter().any(|run| !run.is_complete());
     (runs < planned.max(1) && !cut_short).then(|| Failure::of_command(Reason::Unfinished { runs, planned }))
 }
 
@@ -171,7 +171,7 @@ fn subject(scenario: &ScenarioRuns, run: &Run) -> String {
 
 pub fn incomplete(scenario: &ScenarioRuns, run: &Run) -> Option<Failure> {
     let reason = Reason::Incomplete { status: run.status, reasons: run.reasons.clone() };
-    (run.status != Status::Complete).then(|| Failure { subject: subject(scenario, run), reason })
+    (!run.is_complete()).then(|| Failure { subject: subject(scenario, run), reason })
 }
 
 /// Why a design does not fit in the node that it ran on.
@@ -204,7 +204,7 @@ pub fn of_run(scenario: &ScenarioRuns, run: &Run) -> Vec<Failure> {
         failures.push(failure(part, Reason::Lost { messages: part.broken_promises() }));
     }
     match &run.search {
-        _ if run.status != Status::Complete => {}
+        _ if !run.is_complete() => {}
         // A search overloads on purpose.
         Some(search) if search.max_value.is_some() => {}
         Some(search) => failures.push(failure(run, Reason::NothingHeld(search.clone().into()))),

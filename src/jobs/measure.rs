@@ -12,7 +12,7 @@ use crate::analysis::rounds::{Next, Rounds};
 use crate::broker::Existing;
 use crate::error::{Error, Result};
 use crate::probe;
-use crate::results::{FORMAT_VERSION, Folder, GateSettings, PlanRequest, Results, Status};
+use crate::results::{FORMAT_VERSION, Folder, GateSettings, PlanRequest, Results, Run};
 use crate::run::shares::{self, Leader, Sharing};
 use crate::run::{self, Observer, Runner};
 use crate::scenario::Workload;
@@ -115,7 +115,7 @@ impl Measurement {
         };
         let Record { results, folder } = record;
         if let Some(leader) = &leader {
-            leader.end(outcome.is_ok() && results.runs.iter().all(|run| run.status == Status::Complete)).await;
+            leader.end(outcome.is_ok() && results.runs.iter().all(Run::is_complete)).await;
         }
         if results.runs.is_empty() {
             // Only an empty folder can be removed this way.

@@ -3,7 +3,7 @@
 use crate::analysis::Analysis;
 use crate::error::{Error, Result};
 use crate::report;
-use crate::results::{Folder, Phase, Results, Run, Status};
+use crate::results::{Folder, Phase, Results, Run};
 use crate::run::{self, Runner};
 use crate::scenario::Workload;
 
@@ -21,8 +21,8 @@ impl Record {
             // Saved as a run with nothing in it, so that the folder cannot pass for the whole comparison.
             Err(error) => run::never_started(workload, repeat, &error),
         };
-        let whole = run.status == Status::Complete || run.checkpoint(Phase::Deleted).is_some();
-        let interrupted = runner.interrupt.is_cancelled() && run.status != Status::Complete;
+        let whole = run.is_complete() || run.checkpoint(Phase::Deleted).is_some();
+        let interrupted = runner.interrupt.is_cancelled() && !run.is_complete();
         // What broke one run on an existing broker would break the next; a private broker starts afresh.
         let last = interrupted || (!whole && runner.existing.is_some());
         let broke_off = last.then(|| Error::run(format!("{}: {}", run.scenario, run.reasons.join("; "))));

@@ -149,6 +149,10 @@ impl Run {
         if self.groups.is_empty() { std::slice::from_ref(self) } else { &self.groups }
     }
 
+    pub fn is_complete(&self) -> bool {
+        self.status == Status::Complete
+    }
+
     pub fn group(&self, name: &str) -> Option<&Self> {
         self.groups.iter().find(|group| group.scenario == name)
     }

@@ -20,11 +20,11 @@ pub fn conclude(setup: Setup, mut run: Run) -> Run {
     let (reports, searched) = (reports.unwrap_or_default(), setup.runner.search.is_some());
     setup.timeline.add_to(&mut run, others.as_deref());
     // A limit that a node came to exceed is gone by now; a node that died has none to tell.
-    if run.status == Status::Complete {
+    if run.is_complete() {
         run.broker.nodes = setup.broker.probe.limits();
     }
     let node_was_away = setup.run.outage.is_some() || setup.run.operations.restart;
-    run.notes.extend(setup.broker.probe.notes(node_was_away || run.status != Status::Complete));
+    run.notes.extend(setup.broker.probe.notes(node_was_away || !run.is_complete()));
     if !run.broker.private {
         note_baseline(&mut run);
     }
@@ -36,7 +36,7 @@ pub fn conclude(setup: Setup, mut run: Run) -> Run {
     let span = |phase| run.phases.iter().find(|span| span.phase == phase);
     let waited_s =
         span(Phase::Loaded).zip(span(Phase::Drained)).map_or(0.0, |(loaded, drained)| drained.end_s - loaded.start_s);
-    let whole_is_complete = run.status == Status::Complete;
+    let whole_is_complete = run.is_complete();
     for ((part, group), Report { tally, .. }) in run.groups.iter_mut().zip(setup.groups).zip(reports) {
         if let Some(length_s) = length_s {
             record_window(part, group, tally.window, length_s);
@@ -46,7 +46,7 @@ pub fn conclude(setup: Setup, mut run: Run) -> Run {
         record_workers(part, group, &tally, worked_s);
         record_incidents(part, group, &tally);
         part.histograms = tally.histograms;
-        if whole_is_complete && part.status == Status::Complete && !searched {
+        if whole_is_complete && part.is_complete() && !searched {
             note_shortfall(part);
             rank_missing(part, group, tally.window, waited_s);
         }

@@ -20,7 +20,7 @@ use super::answer::{self, Cause};
 use super::fit::{Fit, Noise, Point, Prediction};
 use crate::error::{Error, Result};
 use crate::results::steady::Unsteady;
-use crate::results::{Figure, Gauge, MIB, Metric, Phase, PlanRequest, Results, Run, Scope, Status, metric};
+use crate::results::{Figure, Gauge, MIB, Metric, Phase, PlanRequest, Results, Run, Scope, metric};
 use crate::scenario::SIZE_KEY;
 
 /// Just after queues are declared or deleted, much of RSS is memory not yet given back, which follows no line.
@@ -191,7 +191,7 @@ pub fn plan(results: &Results) -> Result<Plan> {
 }
 
 fn size(scenario: String, attempted: &[&Run], request: &PlanRequest) -> Result<Sizing> {
-    let (runs, unusable): (Vec<&Run>, Vec<&Run>) = attempted.iter().partition(|run| run.status == Status::Complete);
+    let (runs, unusable): (Vec<&Run>, Vec<&Run>) = attempted.iter().partition(|run| run.is_complete());
     let measured_clients: BTreeSet<_> = runs.iter().map(|run| run.shape.clients).collect();
     let sizes = measured_clients.len();
     if sizes < 2 {

@@ -7,7 +7,7 @@ use super::block::{Block, by_scenario, overlaid};
 use super::chart::{Band, Chart, Line, Xy, ys};
 use crate::analysis::comparison::{Comparison, ScenarioRuns};
 use crate::report::format;
-use crate::results::{Gauge, NodeLimits, Phase, Row, Run, Series, Signal, Status, Unit};
+use crate::results::{Gauge, NodeLimits, Phase, Row, Run, Series, Signal, Unit};
 
 /// The least width of a phase, in percent: room for its name.
 const NARROWEST: f64 = 8.0;
@@ -158,7 +158,7 @@ fn charts(scenarios: &[ScenarioRuns]) -> Vec<Chart> {
     let mut lines = READINGS.map(|_| Vec::new());
     for (index, scenario) in scenarios.iter().enumerate() {
         for run in &scenario.runs {
-            let status = if run.status == Status::Complete { String::new() } else { format!(" ({})", run.status) };
+            let status = if run.is_complete() { String::new() } else { format!(" ({})", run.status) };
             let name = format!("{}{status}", scenario.label);
             let placed = bands.place(run);
             for ((.., read), lines) in READINGS.iter().zip(&mut lines) {
