@@ -370,11 +370,7 @@ fn two_runs_at_once_on_one_machine_do_not_clash() {
 #[test]
 fn a_port_that_another_program_takes_during_the_boot_is_given_up() {
     let running = small("run", "", "").start();
-    let taken = eventually("the node's AMQP port", || {
-        let folder = fs::read_dir(running.path().join("tmp")).ok()?.next()?.ok()?.path();
-        let config = fs::read_to_string(folder.join("node1/rabbitmq.conf")).ok()?;
-        TcpListener::bind(config.lines().find_map(|line| line.strip_prefix("listeners.tcp.default = "))?).ok()
-    });
+    let taken = eventually("the port", || TcpListener::bind(running.amqp_address()).ok());
     // It hangs up on whoever connects, as an Erlang node's distribution port does.
     std::thread::spawn(move || taken.incoming().flatten().for_each(|mut caller| _ = caller.read(&mut [0; 8])));
     running.ends_with(0).summary().has(&[("connected.connections", 2)]);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -284,7 +285,7 @@ impl Running {
         self.again = None;
         eventually(start, || {
             let ended = self.child.try_wait().unwrap().is_some();
-            let stderr = fs::read_to_string(self.path().join("stderr")).unwrap();
+            let stderr = self.read("stderr");
             let whole_lines = stderr.split_inclusive('\n').filter(|line| line.ends_with('\n'));
             let found = whole_lines
                 .filter_map(|line| line.trim().strip_prefix(start))
@@ -300,6 +301,15 @@ impl Running {
         self.await_line("working in the new vhost")
     }
 
+    /// Where its private broker is to listen for AMQP.
+    pub fn amqp_address(&self) -> SocketAddr {
+        eventually("the node's AMQP port", || {
+            let folder = fs::read_dir(self.path().join("tmp")).ok()?.next()?.ok()?.path();
+            let config = fs::read_to_string(folder.join("node1/rabbitmq.conf")).ok()?;
+            config.lines().find_map(|line| line.strip_prefix("listeners.tcp.default = "))?.parse().ok()
+        })
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -308,13 +318,25 @@ impl Running {
         signal(self.pid(), which);
     }
 
+    fn read(&self, output: &str) -> String {
+        fs::read_to_string(self.path().join(output)).unwrap()
+    }
+
+    fn runs_begun(&self) -> usize {
+        self.read("stderr").lines().filter(|line| line.starts_with('[')).count()
+    }
+
+    /// A command of several runs has not hung as long as it goes on to the next.
     pub fn wait(mut self) -> Ended {
-        let status = eventually("queuecost to end", || self.child.try_wait().unwrap());
-        let read = |name| fs::read_to_string(self.path().join(name)).unwrap();
+        while self.child.try_wait().unwrap().is_none() {
+            let begun = self.runs_begun();
+            let mut has_moved_on = || self.child.try_wait().unwrap().is_some() || self.runs_begun() > begun;
+            eventually("a run to end", || has_moved_on().then_some(()));
+        }
         Ended {
-            code: status.code(),
-            stdout: read("stdout"),
-            stderr: read("stderr"),
+            code: self.child.wait().unwrap().code(),
+            stdout: self.read("stdout"),
+            stderr: self.read("stderr"),
             folder: self.folder.take().unwrap(),
         }
     }

@@ -2,7 +2,8 @@
 
 use crate::fixture::{Broker, small};
 
-const LOAD: &str = "load.rate=100 load.warmup=0s load.duration=2s consumers.concurrency=10 consumers.work=20ms";
+/// A queue for each request costs the broker some 5 ms, so a busy machine carries few of them.
+const LOAD: &str = "load.rate=20 load.warmup=0s load.duration=2s consumers.concurrency=10 consumers.work=20ms";
 
 #[test]
 fn every_request_is_answered_each_way_and_no_reply_queue_is_left() {
@@ -13,7 +14,7 @@ fn every_request_is_answered_each_way_and_no_reply_queue_is_left() {
     let ways = ["direct", "queue-per-publisher", "queue-per-request"];
     for running in ways.map(|via| small("run", &format!("{LOAD} reply.via={via}"), &flags).start()) {
         let summary = running.ends_with(0).summary();
-        summary.has(&[("reply.answered", 200), ("reply.timeouts", 0), ("messages.acked", 200)]);
+        summary.has(&[("reply.answered", 40), ("reply.timeouts", 0), ("messages.acked", 40)]);
         assert!(summary["round_trip.p50_ms"] > summary["latency.p50_ms"] + 19.0);
     }
 }
@@ -23,6 +24,6 @@ fn answers_that_come_too_late_fail_the_run() {
     let broker = Broker::borrow();
     let changes = format!("{LOAD} reply.via=queue-per-request reply.timeout=10ms");
     let ended = small("run", &changes, &broker.flags()).ends_with(1);
-    ended.summary().has(&[("reply.answered", 0), ("reply.timeouts", 200), ("round_trip.max_ms", 10)]);
-    assert!(ended.verdict().contains("200 of 200 messages were not answered in time"), "{}", ended.stdout);
+    ended.summary().has(&[("reply.answered", 0), ("reply.timeouts", 40), ("round_trip.max_ms", 10)]);
+    assert!(ended.verdict().contains("40 of 40 messages were not answered in time"), "{}", ended.stdout);
 }

@@ -1,12 +1,14 @@
 //! One verdict: the exit code, the first line, JUnit, JSON, Markdown and the report all show it.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::Path;
+use std::time::Instant;
 
 use queuecost::results::{Accounts, GateSettings, Removal, Results, Run, Search, Status, Threshold};
 use serde_json::{Value, json};
 
-use crate::fixture::small;
+use crate::fixture::{eventually, small};
 use crate::plan_report::two_designs;
 use crate::saved_runs::{Workdir, assert_says, per_client, results, shards};
 
@@ -130,10 +132,16 @@ fn an_alarm_fails_the_run_and_what_never_arrived_ranks_slowest() {
 #[ignore = "takes long: make test-all"]
 fn the_gap_in_service_is_the_outages_whatever_the_traffic_and_runs_to_the_end_if_service_never_returns() {
     let outage = "queues.layout=per-client clients.count=2 load.warmup=0s outage={at='1s',duration='2s',kill=true}";
-    let sparse = small("run", &format!("{outage} load.rate=0.08 load.duration=30s"), "").start();
+    let mut sparse = small("run", &format!("{outage} load.rate=0.08 load.duration=30s"), "").start();
     let transient = small("run", &format!("{outage} load.rate=50 load.duration=25s queues.durable=false"), "").start();
-    // A client's messages are 25 s apart. The node is down for 2 s, and then boots.
-    sparse.wait().summary().within("time.service_gap_s", 2.0..=20.0);
+    // A client's messages are 25 s apart. The node is down for 2 s and then boots, or the load ends first.
+    sparse.await_line("loaded");
+    let address = sparse.amqp_address();
+    eventually("the node to die", || TcpStream::connect(address).err());
+    let died = Instant::now();
+    eventually("the node to listen again", || TcpStream::connect(address).ok());
+    let down_s = died.elapsed().as_secs_f64().min(29.0);
+    sparse.wait().summary().within("time.service_gap_s", down_s - 1.0..=down_s + 3.0);
     let ended = transient.ends_with(1);
     ended.summary().within("time.service_gap_s", 23.5..=24.5);
     assert_says(ended.verdict(), "were not accepted by the broker");
