@@ -75,7 +75,7 @@ fn a_killed_broker_leaves_a_full_window_unconfirmed_and_nothing_lost() {
 fn paused_broker_shows_in_p99() {
     let broker = Broker::borrow();
     // The two windows hold under 1% of the messages, so p99 is of one that had to wait to be sent. The rate is low
-    // enough for the broker to catch up at once, whatever else the machine is doing.
+    // enough for the broker to catch up at once, even on a busy machine.
     let changes =
         "load.rate=100 load.warmup=0s load.duration=10s messages.persistent=false publishers.confirm_window=4";
     let mut running = small("run", changes, &broker.flags()).start();

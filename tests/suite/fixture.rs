@@ -18,7 +18,6 @@ use tokio::runtime::Runtime;
 
 /// Only a hang should ever reach it.
 const DEADLINE: Duration = Duration::from_secs(180);
-const MOST_RERUNS: usize = 2;
 /// A small scenario with no waits, which tests change with `--set`.
 const SMALL: &str = "clients.count = 20\nqueues.count = 2\npublishers.count = 2\nmeasure.settle = '0s'\n";
 
@@ -272,7 +271,7 @@ impl Invocation {
 pub struct Running {
     child: Child,
     folder: Option<TempDir>,
-    /// Absent once the test has followed its progress and so may have stepped in.
+    /// Absent once it has been run again, or the test has followed its progress and so may have stepped in.
     again: Option<Command>,
 }
 
@@ -342,15 +341,15 @@ impl Running {
         }
     }
 
-    /// A machine that stalls for a tenth of a second rightly makes a short run invalid. Such a run is made again.
+    /// A machine that stalls for a tenth of a second rightly makes a short run invalid. Such a run is made once more.
     pub fn ends_with(mut self, code: i32) -> Ended {
-        let (mut again, mut ended) = (self.again.take(), self.wait());
-        for _ in 0..MOST_RERUNS {
-            let Some(command) = again.take_if(|_| ended.code != Some(code) && ended.was_held_up()) else { break };
+        let (again, ended) = (self.again.take(), self.wait());
+        if let Some(command) = again.filter(|_| ended.code != Some(code) && ended.was_held_up()) {
             eprintln!("running it again after: {}", ended.verdict());
             fs::remove_dir_all(ended.out()).unwrap();
-            let mut rerun = Invocation { folder: ended.folder, command }.start();
-            (again, ended) = (rerun.again.take(), rerun.wait());
+            let mut second = Invocation { folder: ended.folder, command }.start();
+            second.again = None;
+            return second.ends_with(code);
         }
         assert_eq!(ended.code, Some(code), "{}\n{}", ended.stdout, ended.stderr);
         ended

@@ -29,7 +29,9 @@ fn every_message_arrives_in_each_version_qos_session_transport_and_crossing() {
         "publishers.protocol=mqtt queues.type=quorum queues.layout=sharded queues.routing=client-bindings".into(),
         "consumers.protocol=mqtt queues.layout=single".into(),
     ];
-    for ended in each(&broker, ways.map(|way| format!("{LOAD} {way}"))) {
+    // In turn: side by side, six generators hold each other up on 2 cores.
+    for way in ways {
+        let ended = small("run", &format!("{LOAD} {way}"), &broker.mqtt_flags()).ends_with(0);
         ended.summary().has(&[("messages.published", 100), ("messages.acked", 100), ("messages.duplicated", 0)]);
     }
 }
